@@ -1,0 +1,73 @@
+"""The exceptions that Checkrein raises."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    from .result import Result
+
+FailureKind = Literal[
+    "transient",  # rate limit, overload, a cut or stalled stream
+    "malformed_call",  # the provider itself refused the model's tool call
+    "media",  # the model takes no media, or not this media
+    "stale_thinking",  # signed reasoning no longer matches the conversation before it
+    "overflow",  # the conversation does not fit the context window
+    "permanent",
+]
+
+
+class CheckreinError(Exception):
+    """The base of every error. If a run had started, `result` holds what it had done."""
+
+    result: Result[Any] | None = None
+
+
+class SetupError(CheckreinError, ValueError):
+    """A setting, prompt, history or agent file is wrong."""
+
+    def __init__(self, message: str, *, setting: tuple[str | int, ...] = ()) -> None:
+        super().__init__(message)
+        self.setting = setting
+        """The path to the setting at fault, by which an agent file finds the line."""
+
+
+class ServerError(CheckreinError):
+    """A tool server could not be started or reached."""
+
+
+class ChatBusy(CheckreinError):
+    """A chat was used while one of its sends was still running."""
+
+
+class NoOutput(CheckreinError):
+    """`Result.output` was read on a run that did not end well."""
+
+
+class ToolError(CheckreinError):
+    """Raise this in a tool to tell the model, in these words, why the call failed."""
+
+
+class ProviderError(CheckreinError):
+    """A model request failed."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: FailureKind = "permanent",
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind: FailureKind = kind
+        self.status = status
+        self.retry_after = retry_after
+
+
+def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
+    """A sentence naming the nearest valid name, with a leading space; empty if none is near."""
+    nearest = difflib.get_close_matches(wrong.lower(), list(valid), n=1, cutoff=0.55)
+    return f" Did you mean {nearest[0]!r}?" if nearest else ""

@@ -1,0 +1,97 @@
+"""What the four dialects share."""
+
+import base64
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import msgspec
+
+from ...messages import Media, Message, Text, ToolCall, ToolResult, Usage
+from ...settings import Settings
+from ..model import Request, ToolSpec
+from ..portable import digest, portable_schema
+from ..reply import Reply
+from ..table import Provider
+
+Json = dict[str, Any]
+
+
+class Dialect(ABC):
+    """One wire format, set up for one model. Building it refuses settings that the format cannot carry."""
+
+    route: str
+    key_header: ClassVar[tuple[str, str]] = ("authorization", "Bearer {}")
+
+    def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
+        self.provider = provider
+        self.model = model
+        self.settings = settings
+        self._media_types = re.compile("(?!)" if re.search(provider.text_only_models, model) else provider.media_types)
+
+    @abstractmethod
+    def declare(self, tool: ToolSpec, schema: Json) -> Json:
+        """A tool's entry in a request."""
+
+    @abstractmethod
+    def encode(self, request: Request, tools: list[Json]) -> Json:
+        """The body of a request, given its tools as declared."""
+
+    @abstractmethod
+    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+        """A function that takes the frames of one stream, in order, and writes them into `reply`."""
+
+    def declaration(self, tool: ToolSpec) -> Json:
+        return self.declare(tool, portable_schema(tool.schema))
+
+    def takes(self, media: Media) -> bool:
+        return bool(self._media_types.fullmatch(media.mime_type))
+
+    def owns(self, message: Message) -> bool:
+        return message.provider == self.provider.name
+
+    def user_parts(self, message: Message) -> list[Text | Media]:
+        """The parts of a user message, with a note in place of media that this model does not take."""
+        parts = [part for part in message.content if isinstance(part, Media) or (isinstance(part, Text) and part.text)]
+        return [Text(_left_out(part)) if isinstance(part, Media) and not self.takes(part) else part for part in parts]
+
+    def result_parts(self, result: ToolResult, request: Request) -> tuple[str, list[Media]]:
+        """A result's text, and the media that this model takes. The text names the rest."""
+        if not result.media:
+            return result.text or "(empty result)", []
+        taken = [media for media in result.media if request.tool_media and self.takes(media)]
+        notes = [_left_out(media) for media in result.media if media not in taken]
+        return "\n".join(filter(None, [result.text, *notes])) or "(see the attached media)", taken
+
+    def cache_key(self, request: Request) -> str | None:
+        """Routes requests that start alike to the same cache."""
+        if self.provider.takes_cache_key and self.settings.prompt_cache:
+            return digest("\n".join([request.system or "", *[tool.name for tool in request.tools]]), 32)
+        return None
+
+
+def _left_out(media: Media) -> str:
+    return f"[{media.name or 'Media'} ({media.mime_type}) is not shown: this model cannot take it.]"
+
+
+def present(**fields: Any) -> Json:
+    """The fields that have a value; providers refuse nulls and empty lists."""
+    return {name: value for name, value in fields.items() if value is not None and value != []}
+
+
+def media_url(media: Media) -> str:
+    return media.url or f"data:{media.mime_type};base64,{base64.b64encode(media.data).decode()}"
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Always valid JSON, even for a call that was not: a server would refuse the history."""
+    return msgspec.json.encode(call.arguments).decode()
+
+
+def usage_of(input: Any, output: Any, cached: Any = 0, written: Any = 0, written_1h: Any = 0) -> Usage:
+    """Usage from a server's numbers, which may be null or disagree with each other."""
+    input, output, cached, written, written_1h = (
+        max(0, int(number or 0)) for number in (input, output, cached, written, written_1h)
+    )
+    return Usage(max(input, cached + written), output, cached, written, min(written, written_1h))

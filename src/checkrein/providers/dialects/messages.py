@@ -1,0 +1,172 @@
+"""Anthropic's Messages."""
+
+import base64
+import re
+from collections.abc import Callable
+
+from ...errors import ProviderError, SetupError
+from ...messages import Finish, Media, Message, Text, Thinking, ToolCall, ToolResult
+from ...settings import Settings
+from ..model import Request, ToolSpec
+from ..portable import CallIds, portable_name
+from ..reply import Draft, Reply
+from ..table import Provider
+from .base import Dialect, Json, present, usage_of
+
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "refusal",
+}
+_THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4(-[015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
+_TAKES_EITHER = r"claude-[a-z]+-4-6"
+_SMALLEST_BUDGET = 1024
+_CACHED = {"cache_control": {"type": "ephemeral"}}
+
+
+class Messages(Dialect):
+    route = "/v1/messages"
+    key_header = ("x-api-key", "{}")
+
+    def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
+        super().__init__(provider, model, settings)
+        self._fixed = present(
+            model=model, stream=True, temperature=settings.temperature, stop_sequences=list(settings.stop_sequences)
+        )
+        self._budget = 0
+        if not settings.thinking_tokens:
+            return
+        if re.search(_THINKS_BY_BUDGET, model) or (settings.thinking_budget and re.search(_TAKES_EITHER, model)):
+            self._budget = settings.thinking_tokens
+            if self._budget < _SMALLEST_BUDGET or (settings.max_tokens and settings.max_tokens <= _SMALLEST_BUDGET):
+                raise SetupError(f"{model} thinks with {_SMALLEST_BUDGET} tokens or more. Raise the token settings.")
+            if settings.tool_choice == "required":
+                raise SetupError(f"{model} cannot think with tool_choice 'required'. Remove one of the two.")
+        else:
+            self._fixed["thinking"] = {"type": "adaptive", "display": "summarized"}
+            if settings.thinking_budget:
+                self._fixed["output_config"] = {"effort": settings.effort}
+
+    def declare(self, tool: ToolSpec, schema: Json) -> Json:
+        return {"name": tool.name, "description": tool.description, "input_schema": schema}
+
+    def encode(self, request: Request, tools: list[Json]) -> Json:
+        ids = CallIds()
+        messages: list[Json] = []
+        for message in request.messages:
+            role = "assistant" if message.role == "assistant" else "user"
+            blocks = self._blocks(message, request, ids)
+            if messages and messages[-1]["role"] == role:
+                messages[-1]["content"] += blocks
+            elif blocks:
+                messages.append({"role": role, "content": blocks})
+        system: list[Json] = [{"type": "text", "text": request.system}] if request.system else []
+        if self.settings.prompt_cache:
+            # One mark after what every run shares, and one after this conversation. Marks on blocks, unlike the
+            # top-level one, also work through Bedrock and Vertex.
+            tools = list(tools)
+            for blocks in (system or tools, messages[-1]["content"]):
+                blocks[-1:] = [block | _CACHED for block in blocks[-1:]]
+        choice = {"required": "any", "none": "none"}.get(request.tool_choice)
+        budget = min(self._budget, (request.max_tokens or 0) - 1)
+        return self._fixed | present(
+            max_tokens=request.max_tokens,
+            thinking={"type": "enabled", "budget_tokens": budget} if budget >= _SMALLEST_BUDGET else None,
+            system=system,
+            messages=messages,
+            tools=tools,
+            tool_choice={"type": choice} if tools and choice else None,
+        )
+
+    def _blocks(self, message: Message, request: Request, ids: CallIds) -> list[Json]:
+        own = self.owns(message)
+        blocks: list[Json] = []
+        for part in self.user_parts(message) if message.role == "user" else message.content:
+            if isinstance(part, Text) and part.text.strip():  # Blank text is refused.
+                blocks.append({"type": "text", "text": part.text})
+            elif isinstance(part, Media) and message.role == "user":
+                blocks.append(_media(part))
+            elif isinstance(part, Thinking) and own and part.opaque:  # Unsigned thinking was cut off.
+                redacted = "data" in part.opaque
+                start = {"type": "redacted_thinking"} if redacted else {"type": "thinking", "thinking": part.text}
+                blocks.append(start | part.opaque)
+            elif isinstance(part, ToolCall):
+                call_id, name = ids.of_call(part, own=own), portable_name(part.name)
+                blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": part.arguments})
+            elif isinstance(part, ToolResult):
+                blocks.append(self._result(part, request, ids))
+        return blocks if any("thinking" not in block["type"] for block in blocks) else []
+
+    def _result(self, result: ToolResult, request: Request, ids: CallIds) -> Json:
+        text, media = self.result_parts(result, request)
+        return present(
+            type="tool_result",
+            tool_use_id=ids.of_result(result),
+            content=[{"type": "text", "text": text}, *map(_media, media)] if media else text,
+            is_error=result.outcome != "ok" or None,
+        )
+
+    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+        return _Decoder(reply).feed
+
+
+def _media(media: Media) -> Json:
+    inline = {"type": "base64", "media_type": media.mime_type, "data": base64.b64encode(media.data).decode()}
+    kind = "image" if media.mime_type.startswith("image/") else "document"
+    return {"type": kind, "source": {"type": "url", "url": media.url} if media.url else inline}
+
+
+class _Decoder:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._blocks: dict[int, Draft] = {}
+        self._counts: Json = {}
+        self._stop_reason = ""
+
+    def feed(self, frame: Json) -> None:
+        match frame.get("type"):
+            case "content_block_delta":
+                if draft := self._blocks.get(frame["index"]):
+                    self._read_delta(draft, frame["delta"])
+            case "content_block_start":
+                self._start_block(frame["index"], frame["content_block"])
+            case "message_start":
+                self._read_usage(frame["message"].get("usage"))
+            case "message_delta":
+                self._read_usage(frame.get("usage"))
+                self._stop_reason = frame["delta"].get("stop_reason") or self._stop_reason
+            case "message_stop":
+                if self._stop_reason == "schema_enforcement_failed":
+                    raise ProviderError("The tool call did not match its schema.", kind="malformed_call")
+                self._reply.finish = _FINISHES.get(self._stop_reason, "stop")
+
+    def _start_block(self, index: int, block: Json) -> None:
+        reply = self._reply
+        match block["type"]:
+            case "text" | "thinking" as kind:
+                draft = reply.open(kind)
+                self._read_delta(draft, block)
+            case "redacted_thinking":
+                draft = reply.open("thinking")
+                draft.opaque["data"] = block["data"]
+            case "tool_use":
+                draft = reply.open("call", block.get("id"), block.get("name"))
+                reply.write_arguments(draft, block.get("input") or None)  # Gateways may send it whole.
+            case _:
+                return
+        self._blocks[index] = draft
+
+    def _read_delta(self, draft: Draft, delta: Json) -> None:
+        if piece := delta.get("text") or delta.get("thinking") or delta.get("partial_json"):
+            self._reply.write(draft, piece)
+        if signature := delta.get("signature"):
+            draft.opaque["signature"] = signature
+
+    def _read_usage(self, usage: Json | None) -> None:
+        if usage:
+            counts = self._counts = self._counts | present(**usage)
+            read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
+            for_an_hour = counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens")
+            total = counts.get("input_tokens", 0) + read + written
+            self._reply.usage = usage_of(total, counts.get("output_tokens"), read, written, for_an_hour)

@@ -1,0 +1,173 @@
+"""OpenAI's Responses, used without server-side storage. xAI speaks it too."""
+
+from collections.abc import Callable
+from itertools import dropwhile
+
+from ...errors import SetupError
+from ...messages import Media, Message, Text, Thinking, ToolCall
+from ...settings import Settings
+from ..failures import read_failure
+from ..model import Request, ToolSpec
+from ..portable import CallIds, portable_name
+from ..reply import Draft, Kind, Reply
+from ..table import Provider
+from .base import Dialect, Json, arguments_text, media_url, present, usage_of
+
+_ITEM_KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
+_DELTA_KINDS: dict[str | None, Kind] = {
+    "response.output_text.delta": "text",
+    "response.refusal.delta": "text",
+    "response.reasoning_summary_text.delta": "thinking",
+    "response.reasoning_text.delta": "thinking",
+    "response.function_call_arguments.delta": "call",
+}
+
+
+class Responses(Dialect):
+    route = "/responses"
+
+    def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
+        super().__init__(provider, model, settings)
+        if settings.stop_sequences:
+            raise SetupError(f"{provider.name}'s Responses API has no stop sequences. Remove stop_sequences.")
+        self._fixed = present(
+            model=model,
+            stream=True,
+            store=False,
+            include=["reasoning.encrypted_content"],
+            temperature=settings.temperature,
+            reasoning={"effort": settings.effort, "summary": "auto"} if settings.thinking_tokens else None,
+        )
+
+    def declare(self, tool: ToolSpec, schema: Json) -> Json:
+        function = {"name": tool.name, "description": tool.description, "parameters": schema}
+        return {"type": "function", **function, "strict": False}  # Strict mode refuses ordinary schemas.
+
+    def encode(self, request: Request, tools: list[Json]) -> Json:
+        ids = CallIds()
+        items: list[Json] = []
+        for message in request.messages:
+            if message.role == "user":
+                items.append({"role": "user", "content": [_input(part) for part in self.user_parts(message)]})
+            elif message.role == "assistant":
+                items += self._assistant(message, ids)
+            else:
+                items += self._results(message, request, ids)
+        return self._fixed | present(
+            instructions=request.system,
+            input=items,
+            tools=tools,
+            tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
+            max_output_tokens=request.max_tokens,
+            prompt_cache_key=self.cache_key(request),
+        )
+
+    def _assistant(self, message: Message, ids: CallIds) -> list[Json]:
+        own = self.owns(message)
+        # An item's id ties it to the reasoning before it, so ids go back only when all of that does.
+        thoughts = [part for part in message.content if isinstance(part, Thinking)]
+        linked = own and bool(thoughts) and all(map(_stands_alone, thoughts))
+        items: list[Json] = []
+        for part in message.content:
+            kept = (getattr(part, "opaque", None) if own else None) or {}
+            item_id = kept.get("id") if linked else None
+            if isinstance(part, Thinking) and linked:
+                items.append(kept)
+            elif isinstance(part, Text) and part.text:
+                content = [{"type": "output_text", "text": part.text, "annotations": []}] if item_id else part.text
+                said = present(id=item_id, status=item_id and "completed", phase=kept.get("phase"), content=content)
+                items.append({"type": "message", "role": "assistant", **said})
+            elif isinstance(part, ToolCall):
+                call = present(id=item_id, call_id=ids.of_call(part, own=own), name=portable_name(part.name))
+                items.append({"type": "function_call", **call, "arguments": arguments_text(part)})
+        # Reasoning that led to nothing, as in a reply that was cut off, is refused.
+        return list(dropwhile(lambda item: item["type"] == "reasoning", reversed(items)))[::-1]
+
+    def _results(self, message: Message, request: Request, ids: CallIds) -> list[Json]:
+        items: list[Json] = []
+        attached: list[Text | Media] = []
+        for result in message.tool_results:
+            text, media = self.result_parts(result, request)
+            output: str | list[Json] = text
+            if media and self.provider.media_in_results:
+                output = [_input(Text(text)), *map(_input, media)]
+            elif media:
+                attached += [Text(f"Media returned by the tool {result.name}:"), *media]
+            items.append({"type": "function_call_output", "call_id": ids.of_result(result), "output": output})
+        return [*items, {"role": "user", "content": [_input(part) for part in attached]}] if attached else items
+
+    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+        return _Decoder(reply).feed
+
+
+def _stands_alone(thought: Thinking) -> bool:
+    """With nothing stored at the server, a reasoning item is of use only if it carries its content."""
+    return bool(thought.opaque and (thought.opaque.get("encrypted_content") or thought.opaque.get("content")))
+
+
+def _input(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "input_text", "text": part.text}
+    if part.mime_type.startswith("image/"):
+        return {"type": "input_image", "image_url": media_url(part), "detail": "auto"}
+    if part.url:
+        return {"type": "input_file", "file_url": part.url}
+    return {"type": "input_file", "filename": part.name or "document.pdf", "file_data": media_url(part)}
+
+
+class _Decoder:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._items: dict[object, Draft] = {}
+        self._refused = False
+
+    def feed(self, frame: Json) -> None:
+        event = frame.get("type")
+        if kind := _DELTA_KINDS.get(event):
+            self._refused |= event == "response.refusal.delta"
+            self._reply.write(self._draft(kind, frame.get("output_index", frame.get("item_id"))), frame["delta"])
+        elif event in ("response.output_item.added", "response.output_item.done"):
+            item = frame["item"]
+            self._read_item(item, frame.get("output_index", item.get("id")), whole=event.endswith("done"))
+        elif event in ("response.completed", "response.incomplete", "response.failed"):
+            self._end(event, frame["response"])
+        elif event == "error":
+            raise read_failure(frame)
+
+    def _draft(self, kind: Kind, place: object) -> Draft:
+        if (kind, place) not in self._items:
+            self._items[kind, place] = self._reply.open(kind)
+        return self._items[kind, place]
+
+    def _read_item(self, item: Json, place: object, *, whole: bool) -> None:
+        if not (kind := _ITEM_KINDS.get(item["type"])):
+            return
+        draft = self._draft(kind, place)
+        draft.id, draft.name = item.get("call_id") or draft.id, item.get("name") or draft.name
+        if not whole:
+            return
+        # Of the three copies of a reasoning item that a stream holds, this is the one to send back.
+        draft.opaque = item if kind == "thinking" else present(id=item.get("id"), phase=item.get("phase"))
+        if kind == "call" and item.get("arguments"):
+            draft.pieces.clear()
+            self._reply.write_arguments(draft, item["arguments"])
+        elif not draft.pieces:
+            for piece in [*(item.get("summary") or ()), *(item.get("content") or ())]:
+                self._refused |= piece.get("type") == "refusal"
+                self._reply.write(draft, piece.get("text") or piece.get("refusal") or "")
+
+    def _end(self, event: str, response: Json) -> None:
+        if usage := response.get("usage"):
+            details = usage.get("input_tokens_details") or {}
+            cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
+            self._reply.usage = usage_of(usage.get("input_tokens"), usage.get("output_tokens"), cached, written)
+        if event == "response.failed" or response.get("error"):
+            raise read_failure(response.get("error") or "The response failed.")
+        if not self._items:  # Some gateways stream nothing but the end.
+            for place, item in enumerate(response.get("output") or ()):
+                self._read_item(item, place, whole=True)
+        if self._refused or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
+            self._reply.finish = "refusal"
+        else:
+            cut = event == "response.incomplete" or response.get("status") == "incomplete"
+            self._reply.finish = "length" if cut else "stop"

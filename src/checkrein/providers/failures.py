@@ -1,0 +1,89 @@
+"""Reads any provider's error, from an HTTP reply or from inside a stream, and says what may be done about it."""
+
+import contextlib
+import email.utils
+import re
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from ..errors import FailureKind, ProviderError
+
+_LONGEST_MESSAGE = 2000
+# Searched in order, in the error's code, type and message together.
+_KINDS: tuple[tuple[FailureKind, str], ...] = (
+    ("permanent", "insufficient_quota|billing_hard_limit|credit balance"),  # Waiting does not clear these.
+    ("malformed_call", "tool_use_failed"),
+    (
+        "stale_thinking",
+        "bound to a different conversation|invalid .?signature.? in .?thinking|invalid_encrypted_content",
+    ),
+    ("overflow", r"context.{0,2}(length|window|size)|prompt is too long|maximum prompt length|token count.* exceeds"),
+    ("media", r"\bimages?\b|image_url|\bvision\b|multi-?modal|content.{0,3} must be a string|\bmime|\bpdf\b"),
+)
+_PERMANENT_IN_STREAM = "invalid|authenticat|permission|not_found|validation|policy|access.?denied"
+
+
+def http_failure(status: int | None, headers: Mapping[str, str], body: bytes) -> ProviderError:
+    try:
+        payload = msgspec.json.decode(body)  # Whatever the content type says: several providers mislabel errors.
+    except (msgspec.DecodeError, RecursionError):
+        payload = body.decode(errors="replace")
+    error = read_failure(payload, status)
+    if (asked := _retry_after(headers)) is not None:
+        error.retry_after = asked
+    if error.kind in ("transient", "permanent") and (advice := headers.get("x-should-retry")) in ("true", "false"):
+        error.kind = "transient" if advice == "true" else "permanent"
+    return error
+
+
+def read_failure(payload: Any, status: int | None = None) -> ProviderError:
+    """The error in a JSON body or, without a status, in a frame."""
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    fields = payload if isinstance(payload, dict) else {"message": payload}
+    if isinstance(fields.get("error"), dict):
+        fields = fields["error"]
+    message = str(fields.get("message") or fields.get("error") or fields.get("detail") or payload or "no details")
+    if generated := fields.get("failed_generation"):
+        message += f" The model wrote: {generated}"
+    message = " ".join(message[:_LONGEST_MESSAGE].split())
+    if status is None:
+        codes = (str(fields.get(name)) for name in ("status_code", "code"))
+        status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
+    labels = f"{fields.get('code')} {fields.get('type')}".lower()
+    return ProviderError(
+        f"HTTP {status}: {message}" if status else message,
+        kind=_kind(status, labels, message.lower()),
+        status=status,
+        retry_after=_retry_info(fields.get("details")),
+    )
+
+
+def _kind(status: int | None, labels: str, message: str) -> FailureKind:
+    if status in (401, 403):
+        return "permanent"
+    found = next((kind for kind, pattern in _KINDS if re.search(pattern, f"{labels} {message}")), None)
+    if found and (status != 429 or found == "permanent"):  # A rate limit may well speak of images or context.
+        return found
+    if status is None:
+        return "permanent" if re.search(_PERMANENT_IN_STREAM, labels) else "transient"
+    return "transient" if status in (408, 409, 429) or status >= 500 else "permanent"
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with contextlib.suppress(KeyError, ValueError):
+            return max(0, float(headers[name]) * unit)
+    date = email.utils.parsedate_tz(headers.get("retry-after"))
+    return max(0, email.utils.mktime_tz(date) - time.time()) if date else None
+
+
+def _retry_info(details: Any) -> float | None:
+    """Google gives its delay in the body."""
+    for detail in details if isinstance(details, list) else ():
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            return float(str(detail["retryDelay"]).removesuffix("s"))
+    return None

@@ -1,0 +1,106 @@
+"""A model behind an HTTP API."""
+
+import os
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..errors import SetupError
+from ..messages import Media
+from ..redaction import Secrets, url_secrets
+from ..settings import Settings
+from .dialects.base import Dialect
+from .dialects.chat import ChatCompletions
+from .dialects.gemini import Gemini
+from .dialects.messages import Messages
+from .dialects.responses import Responses
+from .model import Connection
+from .prices import Cost, fixed_cost, listed_cost
+from .senders import client_sender, plain_sender, sdk_of, vendor_sender
+from .streaming import StreamingConnection
+from .table import first_with_key, key_from_environment, split_model
+from .transport import AiohttpTransport
+
+DEFAULT_MAX_TOKENS = 8192
+
+_DIALECTS: dict[str, type[Dialect]] = {
+    "messages": Messages,
+    "responses": Responses,
+    "chat": ChatCompletions,
+    "gemini": Gemini,
+}
+_SDK_DIALECTS = {"anthropic": ["messages"], "openai": ["responses", "chat"]}
+
+
+class RemoteModel:
+    def __init__(self, model: str | None, settings: Settings, client: Any = None) -> None:
+        if model is None and client is None and (settings.base_url or settings.api_key):
+            # Guessing the provider here could send one vendor's key to another.
+            raise SetupError(
+                "base_url and api_key need a model, such as 'openai-compatible/MODEL', to say whose they are."
+            )
+        if model is None:
+            model = first_with_key().name if client is None else sdk_of(client)
+        self._provider, self._model = provider, name = split_model(model)
+        self._settings = settings
+        self._client = client
+        self._dialect = _DIALECTS[provider.dialect](provider, name, settings)
+        self.provider_name = provider.name
+        self.name = f"{provider.name}/{name}"
+        # A local server has a small context, and may refuse a cap that does not fit in it.
+        self.max_tokens = settings.max_tokens or (
+            DEFAULT_MAX_TOKENS + settings.thinking_tokens if provider.hosted else None
+        )
+        if client is not None:
+            if settings.base_url or settings.api_key:
+                raise SetupError("client has its own base_url and api_key. Set them there.")
+            if provider.dialect not in _SDK_DIALECTS[sdk_of(client)]:
+                raise SetupError(f"A client of the `{sdk_of(client)}` SDK cannot speak to {provider.name}.")
+        elif not (settings.base_url or provider.base_url or provider.sdk):
+            raise SetupError(f"{provider.name} needs a base_url, such as 'http://localhost:8000/v1'.")
+
+    @cached_property
+    def cost(self) -> Cost | None:
+        if self._settings.price:
+            return fixed_cost(self._settings.price)
+        url = self._settings.base_url if self._client is None else str(self._client.base_url)
+        return listed_cost(self._model, self._provider.price_list, url)
+
+    def takes(self, media: Media) -> bool:
+        return self._dialect.takes(media)
+
+    @asynccontextmanager
+    async def connect(self, secrets: Secrets) -> AsyncIterator[Connection]:
+        dialect, network = self._dialect, self._settings.network
+        if self._client is not None:
+            secrets.add(*(getattr(self._client, name, None) for name in ("api_key", "auth_token", "aws_secret_key")))
+            yield StreamingConnection(dialect, client_sender(self._client, dialect, network))
+            return
+        base_url, key = self._base_url(), self._key()
+        secrets.add(key, *url_secrets(base_url or ""))
+        async with AiohttpTransport(network) as transport:
+            if self._provider.sdk:
+                send = vendor_sender(transport, dialect, self._settings.base_url, key)
+            else:
+                send = plain_sender(transport, dialect, str(base_url), key)
+            yield StreamingConnection(dialect, send)
+
+    def _base_url(self) -> str | None:
+        provider = self._provider
+        named = os.environ.get(provider.url_variable or "", "").strip()
+        if named and "://" not in named:  # OLLAMA_HOST is often a bare host.
+            default_port = urlsplit(provider.base_url or "").port
+            named = f"http://{named}" + (f":{default_port}" if default_port and ":" not in named else "")
+        return self._settings.base_url or named or provider.base_url
+
+    def _key(self) -> str | None:
+        """Read when a connection opens, so that an agent can be built and inspected without one."""
+        provider, given = self._provider, self._settings.api_key
+        key = given.get_secret_value().strip() if given is not None else key_from_environment(provider)
+        if not key and provider.hosted and not self._settings.base_url:
+            raise SetupError(f"{self.name} needs an API key. Set {' or '.join(provider.key_variables)}, or api_key.")
+        if key and not (key.isascii() and key.isprintable()):
+            raise SetupError(f"The API key for {provider.name} has a line break or an odd character. Copy it again.")
+        return key

@@ -1,0 +1,92 @@
+"""Builds one assistant message from the pieces that a stream delivers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import Any, Literal
+
+import jiter
+import msgspec
+
+from ..messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
+
+Kind = Literal["text", "thinking", "call"]
+_QUOTED_CHARS = 500
+
+
+@dataclass(slots=True, eq=False)
+class Draft:
+    """A part that is still arriving. For a call, the pieces are its JSON arguments."""
+
+    kind: Kind
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    opaque: Opaque = field(default_factory=dict)
+    sealed: bool = False
+
+
+class Reply:
+    def __init__(self, on_delta: Callable[[Kind, str], None] | None = None) -> None:
+        self._on_delta = on_delta
+        self.drafts: list[Draft] = []
+        self.media: list[Media] = []
+        self.usage: Usage | None = None
+        self.finish: Finish | None = None
+        """Set once the provider has said that the reply is over; until then it may be a fragment."""
+
+    def open(self, kind: Kind, id: str | None = None, name: str | None = None) -> Draft:
+        self.drafts.append(draft := Draft(kind, str(id or ""), str(name or "")))
+        return draft
+
+    def current(self, kind: Kind) -> Draft:
+        """The part that more text of this kind continues."""
+        if self.drafts and (last := self.drafts[-1]).kind == kind and not last.sealed:
+            return last
+        return self.open(kind)
+
+    def write(self, draft: Draft, piece: str) -> None:
+        if type(piece) is not str:
+            raise TypeError(f"expected text, got {type(piece).__name__}")
+        if piece:
+            draft.pieces.append(piece)
+            if self._on_delta and draft.kind != "call":
+                self._on_delta(draft.kind, piece)
+
+    def write_arguments(self, draft: Draft, arguments: Any) -> None:
+        """Arguments come as JSON text or, from some servers, already parsed."""
+        if arguments is not None:
+            self.write(draft, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
+
+    def conclude(self, provider: str, calls_before: int) -> tuple[Message, Finish]:
+        """The whole message. Its calls are numbered on from those earlier in the conversation."""
+        parts: list[Part] = []
+        numbers = count(calls_before + 1)
+        stopped_early = self.finish in ("length", "refusal")
+        for draft in self.drafts:
+            text, opaque = "".join(draft.pieces), draft.opaque or None
+            if draft.kind == "call":
+                arguments, problem = parse_arguments(text)
+                # In a reply that was cut off, empty arguments mean "none yet", not "none".
+                if not (stopped_early and (problem or not text)):
+                    parts.append(ToolCall(f"call_{next(numbers)}", draft.name, arguments, draft.id, problem, opaque))
+            elif text or opaque:
+                parts.append((Text if draft.kind == "text" else Thinking)(text, opaque))
+        message = Message("assistant", (*parts, *self.media), provider)
+        if stopped_early and self.finish:
+            return message, self.finish
+        # Providers say "stop" with calls and "tool_calls" without, so only the calls themselves count.
+        return message, "tool_calls" if message.tool_calls else "stop"
+
+
+def parse_arguments(text: str) -> tuple[dict[str, Any], str | None]:
+    """The arguments, or none and the problem. Nothing is repaired: a guess could run the wrong action."""
+    if text.strip() in ("", "null"):
+        return {}, None
+    try:
+        encoded = text.encode()
+        jiter.from_json(encoded, catch_duplicate_keys=True)  # Also bounds nesting; msgspec bounds numbers.
+        return msgspec.json.decode(encoded, type=dict[str, Any]), None
+    except ValueError as error:
+        quoted = text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}..."
+        return {}, f"The arguments are not a valid JSON object ({error}). You sent: {quoted}"

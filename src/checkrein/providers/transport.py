@@ -1,0 +1,72 @@
+"""HTTP for model requests: httpx2's interface, which the SDKs need, on aiohttp, which costs far less per chunk."""
+
+import urllib.request
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+
+import aiohttp
+import httpx2
+
+from ..settings import Network
+from ..tls import tls_context
+
+
+class AiohttpTransport(httpx2.AsyncBaseTransport):
+    """Follows no redirect and keeps no cookie."""
+
+    def __init__(self, network: Network) -> None:
+        self._proxies: dict[tuple[str, str], str | None] = {}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # A cap would queue concurrent runs behind each other.
+            timeout=aiohttp.ClientTimeout(connect=network.connect_timeout, sock_read=network.idle_timeout),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            auto_decompress=False,
+            skip_auto_headers=["accept-encoding"],
+        )
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        url = request.url
+        with _as_httpx_errors():
+            response = await self._session.post(
+                str(url),
+                data=request.content,
+                headers=request.headers.multi_items(),
+                allow_redirects=False,
+                proxy=self._proxy(url.scheme, url.host),
+                ssl=tls_context() if url.scheme == "https" else True,
+            )
+        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response), request=request)
+
+    def _proxy(self, scheme: str, host: str) -> str | None:
+        """The proxy that the environment names. aiohttp would look it up, in a thread, for every request."""
+        if (scheme, host) not in self._proxies:
+            proxies = urllib.request.getproxies()
+            proxy = proxies.get(scheme) or proxies.get("all")
+            self._proxies[scheme, host] = None if not proxy or urllib.request.proxy_bypass(host) else proxy
+        return self._proxies[scheme, host]
+
+    async def aclose(self) -> None:
+        await self._session.close()
+
+
+class _Body(httpx2.AsyncByteStream):
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self._response = response
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        with _as_httpx_errors():
+            while chunk := await self._response.content.readany():
+                yield chunk
+
+    async def aclose(self) -> None:
+        self._response.release()
+
+
+@contextmanager
+def _as_httpx_errors() -> Iterator[None]:
+    try:
+        yield
+    except aiohttp.SocketTimeoutError as error:
+        raise httpx2.ReadTimeout("the server went silent for longer than network.idle_timeout") from error
+    except (aiohttp.ClientError, TimeoutError) as error:
+        raise httpx2.NetworkError(str(error) or type(error).__name__) from error

@@ -1,0 +1,84 @@
+"""How a run ended, and all that it did."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from .errors import NoOutput
+from .events import OK_STATUSES, Event, Recorded, Status
+from .history import dump_history
+from .messages import Media, Message, Usage
+
+OutputT = TypeVar("OutputT", covariant=True)
+
+_JSON_FIELDS = (
+    *("run_id", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
+    *("guardrails_passed", "usage", "cost_usd", "messages", "media", "events", "evidence", "waiting_for"),
+)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result(Generic[OutputT]):
+    """Plain data: holding a result keeps no agent or connection alive."""
+
+    run_id: str
+    status: Status
+    reason: str
+    """Why the run is not ok, in words; empty if it is."""
+    text: str
+    thinking: str
+    turns: int
+    usage: Usage
+    cost_usd: float | None
+    media: list[Media]
+    events: list[Recorded]
+    confidence: float | None = None
+    retry_count: int = 0
+    guardrails_passed: bool = True
+    evidence: list[Any] = field(default_factory=list)
+    waiting_for: list[Any] = field(default_factory=list)
+    _output: OutputT
+    _messages: tuple[Message, ...]
+
+    @property
+    def ok(self) -> bool:
+        return self.status in OK_STATUSES
+
+    @property
+    def output(self) -> OutputT:
+        """The answer. Raises `NoOutput` unless the run is ok, so that a failure cannot pass for one."""
+        if not self.ok:
+            error = NoOutput(f"The run ended as {self.status!r} and has no output. {self.reason}".strip())
+            error.result = self
+            raise error
+        return self._output
+
+    @cached_property
+    def messages(self) -> list[dict[str, Any]]:
+        """The conversation as plain data, ready for `agent.chat(history=...)`."""
+        return dump_history(self._messages)
+
+    def to_json(self) -> str:
+        fields = {name: getattr(self, name) for name in _JSON_FIELDS}
+        return msgspec.json.encode({**fields, "output": self._output if self.ok else None}).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json(), type=dict[str, Any])
+
+    def __repr__(self) -> str:
+        output = self._output if self.ok else None
+        return (
+            f"Result(status={self.status!r}, output={output!r}, turns={self.turns}, "
+            f"tokens={self.usage.total_tokens}, cost_usd={self.cost_usd})"
+        )
+
+
+class RunFinished(Event, frozen=True):
+    """The last event of a stream."""
+
+    result: Result[Any]
+
+    def to_json(self) -> str:
+        return f'{{"type":"RunFinished","result":{self.result.to_json()}}}'

@@ -1,0 +1,86 @@
+"""The one door for tool calls. Every call takes the same steps, and a step that cannot decide denies."""
+
+import asyncio
+
+from ..errors import did_you_mean
+from ..events import ToolFinished, ToolStarted
+from ..messages import ToolCall
+from ..tasks import together
+from ..tools.base import Action, InvalidArguments, Returned, Tool
+from .context import Run
+
+_MOST_NAMES_LISTED = 50
+
+
+class _Denied(Exception):
+    """A call may not be made. The model is told why, in our words."""
+
+
+async def call_tools(run: Run) -> None:
+    await together([_pass_through(run, call) for call in run.state.open_calls.values()])
+
+
+async def _pass_through(run: Run, call: ToolCall) -> None:
+    try:
+        tool = _offered(run, call)
+        action = _validated(tool, call)
+        _check_repeat(run, tool, call)
+    except _Denied as denial:
+        return _finish(run, call, Returned(f"The call was not made. {denial}", "not_run"))
+    try:
+        await run.record(ToolStarted(call.id, call.name, call.arguments))
+    except asyncio.CancelledError:
+        _finish(run, call, Returned("The call was not made: the run was stopped first.", "not_run"))
+        raise
+    return _finish(run, call, await _within_deadline(tool, action))
+
+
+def _offered(run: Run, call: ToolCall) -> Tool:
+    tools = run.connections.tools
+    if run.plan.settings.tool_choice == "none" or not tools:
+        raise _Denied("No tool may be called. Answer in text.")
+    if call.name not in tools:
+        listing = f" The tools are: {', '.join(tools)}." if len(tools) <= _MOST_NAMES_LISTED else ""
+        raise _Denied(f"There is no tool named {call.name!r}.{did_you_mean(call.name, tools)}{listing}")
+    return tools[call.name]
+
+
+def _validated(tool: Tool, call: ToolCall) -> Action:
+    if call.problem:
+        raise _Denied(call.problem)
+    try:
+        if problems := tool.checker.problems(call.arguments):
+            raise InvalidArguments("; ".join(problems) + ".")
+        return tool.prepare(call.arguments)
+    except InvalidArguments as error:
+        raise _Denied(f"The arguments are not valid: {error} Correct them and call again.") from None
+    except Exception as error:  # A validator of the caller's broke.
+        raise _Denied(f"The arguments could not be checked: {type(error).__name__}: {error}") from None
+
+
+def _check_repeat(run: Run, tool: Tool, call: ToolCall) -> None:
+    if tool.idempotent:
+        return
+    if any((earlier.name, earlier.arguments) == (call.name, call.arguments) for earlier in run.state.unknown_calls):
+        raise _Denied(
+            "The same call was made before and may have taken effect. Repeating it needs a person's approval."
+        )
+
+
+async def _within_deadline(tool: Tool, action: Action) -> Returned:
+    try:
+        async with asyncio.timeout(tool.timeout):
+            return await action()
+    except TimeoutError:
+        cause = f"timed out after {tool.timeout:g} s"
+    except asyncio.CancelledError:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        cause = "was cancelled from within"  # Something that the tool awaited was cancelled; the run was not.
+    return Returned(f"The call {cause}. Its outcome is unknown: it may or may not have taken effect.", "unknown")
+
+
+def _finish(run: Run, call: ToolCall, returned: Returned) -> None:
+    limit = run.plan.settings.max_result_chars
+    cut_at = limit if len(returned.text) > limit else None
+    run.note(ToolFinished(call.id, call.name, returned.text, returned.outcome, returned.media, cut_at))

@@ -1,0 +1,84 @@
+"""An agent's connections: one set for each event loop, open while any run or `with` block holds them."""
+
+import asyncio
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from ..providers.model import Connection, Model
+from ..redaction import Secrets
+from ..tasks import Owned, together
+from ..tools.base import Tool
+from ..tools.mcp.settings import MCPSettings
+from ..tools.toolbox import name_tools
+
+
+@dataclass(frozen=True)
+class Connections:
+    model: Connection
+    tools: dict[str, Tool]
+
+
+@dataclass
+class _Shared:
+    connections: Owned[Connections]
+    holders: int = 0
+
+
+class Pool:
+    def __init__(self, model: Model, sources: Sequence[Tool | MCPSettings], secrets: Secrets) -> None:
+        self._model = model
+        self._sources = sources
+        self._secrets = secrets
+        self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
+
+    @asynccontextmanager
+    async def hold(self) -> AsyncIterator[Connections]:
+        loop = asyncio.get_running_loop()
+        shared = self._by_loop.get(loop)
+        if shared is None or shared.connections.is_over:
+            shared = self._by_loop[loop] = _Shared(Owned(self._connect()))
+        shared.holders += 1
+        try:
+            yield await shared.connections.get()
+        finally:
+            shared.holders -= 1
+            if not shared.holders:
+                if self._by_loop.get(loop) is shared:
+                    del self._by_loop[loop]
+                await shared.connections.close()
+
+    @asynccontextmanager
+    async def _connect(self) -> AsyncIterator[Connections]:
+        async with self._model.connect(self._secrets) as model, self.open_tools() as tools:
+            yield Connections(model, tools)
+
+    @asynccontextmanager
+    async def open_tools(self) -> AsyncIterator[dict[str, Tool]]:
+        """Start every server at once, and name all the tools."""
+        local = [source for source in self._sources if isinstance(source, Tool)]
+        servers = [source for source in self._sources if isinstance(source, MCPSettings)]
+        if not servers:
+            yield name_tools(local)
+            return
+        from ..tools.mcp.connection import MCPConnection  # The SDK is slow to load.
+
+        live = [
+            MCPConnection(server, name, self._secrets) for server, name in zip(servers, _names(servers), strict=True)
+        ]
+        try:
+            listed = await together([connection.tools() for connection in live])
+            yield name_tools([*local, *(tool for tools in listed for tool in tools)])
+        finally:
+            await asyncio.gather(*(connection.close() for connection in live))
+
+
+def _names(servers: Sequence[MCPSettings]) -> list[str]:
+    """Each server's label, numbered from its second use on."""
+    uses: Counter[str] = Counter()
+    names = []
+    for server in servers:
+        uses[server.label] += 1
+        names.append(server.label + (str(uses[server.label]) if uses[server.label] > 1 else ""))
+    return names

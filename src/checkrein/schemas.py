@@ -1,0 +1,34 @@
+"""Checks JSON against a JSON Schema that may come from a stranger."""
+
+from itertools import islice
+from typing import Any
+
+import jsonschema_rs
+
+_MOST_PROBLEMS = 10
+_LONGEST_PROBLEM = 300
+
+
+class Schema:
+    """A compiled schema. Raises `ValueError` if it is not one, or refers to another document."""
+
+    def __init__(self, schema: dict[str, Any]) -> None:
+        try:
+            self._validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+        except jsonschema_rs.ValidationError as error:
+            raise ValueError(_describe(error)) from None
+        except jsonschema_rs.ReferencingError as error:
+            raise ValueError(str(error)) from None
+
+    def problems(self, value: Any) -> list[str]:
+        if self._validator.is_valid(value):
+            return []
+        return [_describe(error) for error in islice(self._validator.iter_errors(value), _MOST_PROBLEMS)]
+
+
+def _describe(error: jsonschema_rs.ValidationError) -> str:
+    words, half = error.message, _LONGEST_PROBLEM // 2
+    if len(words) > _LONGEST_PROBLEM:  # The offending value comes first and can be huge; the rule comes last.
+        words = f"{words[:half]} ... {words[-half:]}"
+    place = ".".join(map(str, error.instance_path))
+    return f"{place}: {words}" if place else words

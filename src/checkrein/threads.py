@@ -1,0 +1,82 @@
+"""The two crossings between blocking code and the event loop."""
+
+import asyncio
+import concurrent.futures
+import contextvars
+import inspect
+import os
+import threading
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_loops: dict[int, asyncio.AbstractEventLoop] = {}
+_loops_lock = threading.Lock()
+_here = threading.local()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_loops.clear)  # Their threads do not survive a fork.
+
+
+async def call_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Await an async function, or run a blocking one in a thread."""
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    value = await in_thread(lambda: function(*args, **kwargs))
+    return await value if inspect.isawaitable(value) else value
+
+
+async def in_thread(function: Callable[[], T]) -> T:
+    """A daemon thread for each call: a pool would queue calls behind each other, and let a hung one block exit."""
+    future: concurrent.futures.Future[T] = concurrent.futures.Future()
+
+    def work() -> None:
+        if future.set_running_or_notify_cancel():
+            try:
+                future.set_result(function())
+            except (StopIteration, SystemExit) as error:  # These would hang or stop the event loop.
+                future.set_exception(RuntimeError(f"The function raised {error!r}."))
+            except BaseException as error:
+                future.set_exception(error)
+
+    threading.Thread(target=contextvars.copy_context().run, args=[work], name="checkrein-call", daemon=True).start()
+    return await asyncio.wrap_future(future)
+
+
+def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine from blocking code, even under a running loop, as in a notebook.
+
+    Ctrl-C cancels it and waits for its clean-up; a second Ctrl-C stops waiting.
+    """
+    loop = _background_loop()
+    started: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
+    finished = threading.Event()
+
+    def start() -> None:
+        task = loop.create_task(coroutine)
+        task.add_done_callback(lambda _: finished.set())
+        started.set_result(task)
+
+    loop.call_soon_threadsafe(start)
+    try:
+        finished.wait()
+    except BaseException:
+        loop.call_soon_threadsafe(lambda: started.result().cancel())
+        finished.wait()
+        raise
+    return started.result().result()
+
+
+def _background_loop() -> asyncio.AbstractEventLoop:
+    """One loop serves every blocking call, because async clients stay bound to the loop that first used them."""
+    depth = getattr(_here, "depth", 0)  # Code that blocks one of these loops is served by the next.
+
+    def serve(loop: asyncio.AbstractEventLoop) -> None:
+        _here.depth = depth + 1
+        loop.run_forever()
+
+    with _loops_lock:
+        if depth not in _loops:
+            _loops[depth] = asyncio.new_event_loop()
+            threading.Thread(target=serve, args=[_loops[depth]], name="checkrein-loop", daemon=True).start()
+        return _loops[depth]

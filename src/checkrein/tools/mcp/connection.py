@@ -1,0 +1,164 @@
+"""A live MCP server: connecting, listing its tools, calling them, and connecting again when it is lost."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from typing import Any
+
+import httpx2
+import mcp_types as types
+from mcp import Client
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+
+from ...errors import CheckreinError, ServerError, SetupError, did_you_mean
+from ...redaction import Secrets
+from ...schemas import Schema
+from ...tasks import Owned, root_cause
+from ..base import Returned, Tool
+from .content import read_result
+from .http import Refused, ServerEndpoint
+from .process import ServerProcess
+from .settings import MCPSettings
+
+MOST_TOOLS = 10_000
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, Refused, AuthorizationRequiredError)
+
+
+class _Session:
+    """One connection, from its handshake until it is lost or closed."""
+
+    def __init__(self, server: MCPSettings, secrets: Secrets) -> None:
+        self._server = server
+        self.link = ServerEndpoint(server, secrets) if server.url else ServerProcess(server)
+        self.owned = Owned(self._open())
+        self.lost = False
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[tuple[Client, list[types.Tool]]]:
+        server = self._server
+        try:
+            async with (
+                asyncio.timeout(server.start_timeout) as deadline,
+                Client(self.link.open(), cache=None) as client,
+            ):
+                listed = await _list_tools(client)
+                deadline.reschedule(None)
+                yield client, listed
+        except Exception as error:
+            if isinstance(cause := root_cause(error), CheckreinError):
+                raise cause from None
+            reason = (
+                f"no answer within start_timeout ({server.start_timeout:g} s)" if deadline.expired() else _words(cause)
+            )
+            raise ServerError(
+                f"Cannot use the MCP server {server.label!r}: {reason}.{await self.link.detail()}"
+            ) from None
+
+
+class MCPConnection:
+    def __init__(self, server: MCPSettings, name: str, secrets: Secrets) -> None:
+        self._server = server
+        self._name = name
+        self._secrets = secrets
+        self._session = _Session(server, secrets)
+        self._renewing = asyncio.Lock()
+
+    async def close(self) -> None:
+        await self._session.owned.close()
+
+    async def tools(self) -> list[Tool]:
+        """The allowed tools, once the server is up."""
+        _, listed = await self._session.owned.get()
+        offered = {tool.name: tool for tool in listed}
+        return [self._tool(offered[name]) for name in _allowed(self._server, list(offered))]
+
+    def _tool(self, listed: types.Tool) -> Tool:
+        server = self._server
+        try:
+            checker = Schema(listed.input_schema)
+        except ValueError as error:
+            raise SetupError(
+                f"The tool {listed.name!r} of the MCP server {server.label!r} has a schema that cannot be checked "
+                f"({error}). Leave it out of `allow`."
+            ) from None
+        return Tool(
+            listed.name,
+            listed.description or listed.title or "",
+            listed.input_schema,
+            checker=checker,
+            prepare=lambda arguments: partial(self._call, listed.name, arguments),
+            timeout=server.timeout,
+            idempotent=not {"*", listed.name}.isdisjoint(server.idempotent),  # The server's own hints are not trusted.
+            server=self._name,
+        )
+
+    async def _live_session(self) -> _Session:
+        async with self._renewing:
+            session = self._session
+            if session.lost or session.owned.is_over or session.link.has_exited:
+                await session.owned.close()
+                self._session = _Session(self._server, self._secrets)
+            return self._session
+
+    async def _call(self, name: str, arguments: dict[str, Any], *, may_resend: bool = True) -> Returned:
+        session = await self._live_session()
+        try:
+            client, _ = await session.owned.get()
+        except CheckreinError as error:
+            return Returned(f"The call was not made. {error}", "not_run")
+        try:
+            return read_result(await client.call_tool(name, arguments))
+        except SessionNotFoundError:  # The server did not act, so a new session may carry the same call.
+            session.lost = True
+            if may_resend:
+                return await self._call(name, arguments, may_resend=False)
+            return Returned("The call was not made: the server keeps losing its session.", "not_run")
+        except Exception as error:
+            if isinstance(error, _NEVER_SENT) or isinstance(error.__cause__, _NEVER_SENT):
+                return Returned(f"The call was not made: {_words(error)}.", "not_run")
+            if isinstance(error, MCPError) and error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
+                return Returned(f"The server answered with an error: {error}{await session.link.detail()}", "error")
+            session.lost |= isinstance(error, ConnectionClosedError) and not self._server.url
+            return Returned(
+                f"The call was sent, but no usable result came back ({_words(error)}). Its outcome is unknown: "
+                f"it may or may not have taken effect.{await session.link.detail()}",
+                "unknown",
+            )
+
+
+def _words(error: BaseException) -> str:
+    cause = error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error
+    return str(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
+
+
+async def _list_tools(client: Client) -> list[types.Tool]:
+    tools: list[types.Tool] = []
+    cursor: str | None = None
+    seen: set[str] = set()
+    while True:
+        page = await client.list_tools(cursor=cursor)
+        tools += page.tools
+        if max(len(tools), len(seen)) > MOST_TOOLS:
+            raise ValueError(f"it lists more than {MOST_TOOLS:,} tools or pages")
+        if not (cursor := page.next_cursor) or cursor in seen:
+            return tools
+        seen.add(cursor)
+
+
+def _allowed(server: MCPSettings, offered: list[str]) -> list[str]:
+    listing = f"It offers: {', '.join(offered) or 'no tools'}."
+    if not server.allow:
+        raise SetupError(
+            f'The MCP server {server.label!r} needs `allow`: the tools to use, or "*" for all. {listing}',
+            setting=("mcp", server.label),
+        )
+    for setting in ("allow", "idempotent"):
+        for name in sorted(set(getattr(server, setting)) - {"*", *offered}):
+            raise SetupError(
+                f"`{setting}` names {name!r}, which the MCP server {server.label!r} does not offer."
+                f"{did_you_mean(name, offered)} {listing}",
+                setting=("mcp", server.label, setting, name),
+            )
+    return [name for name in offered if name in server.allow or "*" in server.allow]

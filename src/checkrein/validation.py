@@ -1,0 +1,101 @@
+"""The base of every settings model, and wrong settings put into plain words."""
+
+import typing
+from collections.abc import Iterator
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import InitErrorDetails, PydanticCustomError
+
+from .errors import SetupError, did_you_mean
+
+Location = tuple[str | int, ...]
+
+
+def _not_a_bool(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("must be a number, not true or false")
+    return value
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url := url.strip())
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+        raise ValueError("must be a URL that starts with http:// or https://")
+    return url
+
+
+AnyCase = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+Names = Annotated[
+    tuple[Annotated[str, Field(min_length=1)], ...],
+    BeforeValidator(lambda value: (value,) if isinstance(value, str) else value, str | list[str]),
+]
+Whole = Annotated[int, BeforeValidator(_not_a_bool)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_bool)]
+Seconds = Annotated[Number, Field(gt=0)]
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+
+
+class Options(BaseModel):
+    """Immutable settings that refuse unknown names, and raise `SetupError` when built with wrong values."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        hide_input_in_errors=True,
+        use_attribute_docstrings=True,
+        coerce_numbers_to_str=True,
+    )
+
+    if not typing.TYPE_CHECKING:  # Type checkers keep the signature that the fields give.
+
+        def __init__(self, /, **values):
+            try:
+                super().__init__(**values)
+            except ValidationError as error:
+                raise SetupError("\n".join(words for _, words in explain(error))) from None
+
+        # Nested models are then validated in place, so their errors keep their locations.
+        __init__.__pydantic_base_init__ = True
+
+    @model_validator(mode="before")
+    @classmethod
+    def _match_names(cls, values: Any) -> Any:
+        """Take names in any letter case, take an empty value as unset, and name the nearest to a wrong name."""
+        if not isinstance(values, dict):
+            return values
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        matched: dict[str, Any] = {}
+        problems: list[InitErrorDetails] = []
+        for written, value in values.items():
+            name = setting_name(written)
+            if name in known and name not in matched:
+                matched[name] = value
+                continue
+            hint = did_you_mean(name, known) or f" The settings here are: {', '.join(known)}."
+            words = "is set twice." if name in matched else f"is not a setting.{hint}"
+            problems.append({"type": PydanticCustomError("name", words), "loc": (str(written),), "input": None})
+        if problems:
+            raise ValidationError.from_exception_data(cls.__name__, problems)
+        return {name: value for name, value in matched.items() if value is not None}
+
+
+def setting_name(written: object) -> str:
+    return str(written).strip().lower().replace("-", "_")
+
+
+def explain(error: ValidationError) -> Iterator[tuple[Location, str]]:
+    """Each mistake's place, and a sentence about it. Text values are left out, as they may be secrets."""
+    for mistake in error.errors():
+        words, value = mistake["msg"].removeprefix("Value error, "), mistake["input"]
+        if mistake["type"] == "missing":
+            words = "is required"
+        elif mistake["type"] == "literal_error" and isinstance(value, str):
+            words += f", not {value!r}.{did_you_mean(value, mistake['ctx']['expected'].split(chr(39))[1::2])}"
+        elif isinstance(value, int | float) or mistake["type"].startswith(("greater", "less")):
+            words += f", not {value}"
+        words = words.replace("Input should", "should").replace("a valid tuple", "a list")
+        place = ".".join(str(step) for step in mistake["loc"])
+        yield mistake["loc"], f"{place}{': ' if place else ''}{words}{'' if words.endswith(('.', '?')) else '.'}"

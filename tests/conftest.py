@@ -1,0 +1,41 @@
+import os
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.support.guard import sitecustomize
+from tests.support.server import ModelServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def clean_environment(monkeypatch):
+    """No real key, endpoint or proxy reaches a test."""
+    for name in list(os.environ):
+        if re.search("_API_KEY$|_BASE_URL$|^(OPENAI|ANTHROPIC|OLLAMA|AZURE|AWS)_|_PROXY$|COLOR", name.upper()):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
+
+
+@pytest.fixture
+def server():
+    started = ModelServer()
+    yield started
+    started.stop()
+
+
+@pytest.fixture
+def add():
+    """The tool `add`. Its `calls` are what it was really called with."""
+
+    def add(a: int, b: int) -> int:
+        """Add two numbers."""
+        add.calls.append((a, b))
+        return a + b
+
+    add.calls = []
+    return add
