@@ -1,0 +1,1 @@
+"""Times Checkrein and other agent libraries against a scripted loopback server. See `python -m bench --help`."""

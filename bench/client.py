@@ -1,0 +1,56 @@
+"""One sample, taken inside a contender's environment: `python -m bench.client MODULE URL WORKLOAD [OPTION...]`."""
+
+import asyncio
+import gc
+import importlib
+import json
+import resource
+import sys
+import time
+
+from .contenders import Ask, Start
+from .script import call
+from .tools import executed
+from .workloads import WORKLOADS, Workload
+
+
+async def play(start: Start, workload: Workload, *, streams: bool) -> tuple[float, float, float]:
+    """Run the workload and check it. Gives CPU and wall seconds, and the time of day at the last answer."""
+    answers: list[tuple[str, list[str]]] = []
+
+    async def converse(ask: Ask) -> None:
+        for _ in range(workload.sends):
+            deltas: list[str] = []
+            answers.append((await ask(workload.script.prompt, deltas.append), deltas))
+
+    conversations = [start() for _ in range(workload.agents)]
+    executed.clear()
+    if not workload.cold:
+        gc.collect()  # The warm-up's garbage is not this run's cost.
+    cpu, wall = 0 if workload.cold else time.process_time(), time.perf_counter()
+    await asyncio.gather(*map(converse, conversations))
+    taken = time.process_time() - cpu, time.perf_counter() - wall, time.time()
+
+    expected = "".join(workload.script.answer())
+    for answer, deltas in answers:
+        assert answer == expected, f"wrong answer: {answer!r:.200}"
+        assert not streams or "".join(deltas) == expected, "the deltas do not add up to the answer"
+    calls = [call(turn) for turn in range(workload.script.turns)] * len(answers)
+    assert executed == calls, f"wrong tool calls: {executed!r:.200}"
+    return taken
+
+
+async def main(module: str, url: str, name: str, *options: str) -> None:
+    workload = WORKLOADS[name]
+    contender = importlib.import_module(f"bench.contenders.{module}")
+    streams = not options or options[-1] == "stream"
+    async with contender.connect(url, workload.script.turns + 1, *options) as start:
+        if not workload.cold:
+            await play(start, workload.warm_up, streams=streams)
+        cpu, wall, answered = await play(start, workload, streams=streams)
+    rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(json.dumps({"cpu": cpu, "wall": wall, "answered": answered, "rss": rss}))
+
+
+if __name__ == "__main__":
+    asyncio.run(main(*sys.argv[1:]))

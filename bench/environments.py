@@ -1,0 +1,28 @@
+"""One virtual environment for each library, so that none pays for what another installs."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from .lineup import PEERS
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def prepare(library: str) -> Path:
+    """Bring the library's environment up to date, and give its `bin` folder."""
+    folder = ROOT / ".cache" / "bench" / f"{library}-{sys.implementation.cache_tag}"
+    if not (folder / "bin" / "python").exists():
+        _uv("venv", "--clear", "--python", sys.executable, str(folder))
+    wanted = PEERS.get(library) or ["--reinstall-package", "checkrein", "--constraints", "constraints.txt", "."]
+    _uv("pip", "install", "--python", str(folder), "--compile-bytecode", *wanted)
+    return folder / "bin"
+
+
+def _uv(*arguments: str) -> None:
+    uv = shutil.which("uv", path=Path(sys.executable).parent) or shutil.which("uv")
+    if not uv:
+        sys.exit("The benchmark needs uv. Run `make bench`, or `pip install uv`.")
+    if subprocess.run([uv, "--quiet", *arguments], cwd=ROOT).returncode:
+        sys.exit(f"Could not prepare an environment: uv {' '.join(arguments)}")
