@@ -3,14 +3,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 NPM_SERVERS := tests/servers/node_modules
+LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-server)
 
-.PHONY: demo test test-model lint format bench constraints
+.PHONY: demo test test-model lint format bench schema constraints
 
 demo: $(VENV)/.runtime
 	$(BIN)/checkrein demo
 
 test: $(VENV)/.dev $(NPM_SERVERS)
 	$(BIN)/pytest -n auto $(ARGS)
+
+test-model: $(VENV)/.dev .cache/model.gguf $(LLAMA_SERVER)
+	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest -m model -v --durations=0 $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -20,6 +24,12 @@ lint: $(VENV)/.dev
 format: $(VENV)/.dev
 	$(BIN)/ruff format .
 	$(BIN)/ruff check --fix .
+
+bench: $(VENV)/.dev
+	$(BIN)/python -m bench $(ARGS)
+
+schema: $(VENV)/.runtime
+	$(BIN)/python -m checkrein.files.editor_schema > src/checkrein/files/agent.schema.json
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
@@ -36,6 +46,15 @@ $(VENV)/.runtime: pyproject.toml constraints.txt | $(BIN)/uv
 $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install -q -p $(VENV) --compile-bytecode -c constraints.txt -e '.[dev]'
 	touch $@ $(VENV)/.runtime
+
+.cache/llama/bin/llama-server:
+	@command -v micromamba >/dev/null || { echo "Put llama.cpp's llama-server, or micromamba, on the PATH."; exit 2; }
+	micromamba create -q -y -p $(abspath .cache/llama) -c conda-forge 'llama.cpp=*=cpu*'
+
+.cache/model.gguf: | $(BIN)/uv
+	mkdir -p .cache
+	$(BIN)/uv run --script tests/model/smollm_gguf.py HuggingFaceTB/SmolLM2-1.7B-Instruct $@.part
+	mv $@.part $@
 
 # Without Node, the tests of the two npm servers skip.
 $(NPM_SERVERS): tests/servers/package.json

@@ -1,3 +1,4 @@
+import itertools
 import os
 import re
 from pathlib import Path
@@ -6,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.guard import sitecustomize
+from tests.support.processes import Scripted
 from tests.support.server import ModelServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=100)
@@ -39,3 +41,10 @@ def add():
 
     add.calls = []
     return add
+
+
+@pytest.fixture
+def scripted(tmp_path):
+    """Makes scripted MCP servers, each with a log of its own."""
+    numbers = itertools.count()
+    return lambda **options: Scripted(tmp_path / f"mcp-{next(numbers)}.log", **options)

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
+from dataclasses import replace
 from typing import Any, Generic, Literal, Self
 
 from .chat import Chat
@@ -75,10 +76,15 @@ class Agent(Generic[OutputT]):
         from .files.agent_file import AgentFile  # Few programs need the YAML parser.
 
         file = AgentFile.read(path)
-        with file.locating_errors():
+        try:
             agent = Agent(**file.keywords(overrides))
+        except SetupError as error:
+            if overrides.keys().isdisjoint(error.setting[:1]):
+                error.locate(file.place)
+            raise
+        agent._plan.place = file.place
         agent._plan.secrets.add(*file.secrets)
-        agent._prompt = file.prompt
+        agent._prompt = file.settings.prompt
         return agent
 
     @property
@@ -110,9 +116,10 @@ class Agent(Generic[OutputT]):
 
     async def offered_tools(self) -> list[Tool]:
         """The tools as the model is told of them. This starts the servers, but needs no key and calls no model."""
-        with self._plan.secrets.redacting_errors():
+        with self._plan.presenting_errors():
             async with self._plan.pool.open_tools() as tools:
-                return list(tools.values())
+                redact = self._plan.secrets.redact
+                return [replace(tool, description=redact(tool.description)) for tool in tools.values()]
 
     def offered_tools_sync(self) -> list[Tool]:
         return run_blocking(self.offered_tools())
@@ -122,7 +129,7 @@ class Agent(Generic[OutputT]):
 
     async def __aenter__(self) -> Self:
         hold = self._plan.pool.hold()
-        with self._plan.secrets.redacting_errors():
+        with self._plan.presenting_errors():
             await hold.__aenter__()
         self._holds.setdefault(asyncio.get_running_loop(), []).append(hold)
         return self

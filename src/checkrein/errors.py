@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from .result import Result
+
+Location = tuple[str | int, ...]
+"""The path to a setting, such as `("mcp", "git", "allow")`."""
 
 FailureKind = Literal[
     "transient",  # rate limit, overload, a cut or stalled stream
@@ -28,10 +31,14 @@ class CheckreinError(Exception):
 class SetupError(CheckreinError, ValueError):
     """A setting, prompt, history or agent file is wrong."""
 
-    def __init__(self, message: str, *, setting: tuple[str | int, ...] = ()) -> None:
+    def __init__(self, message: str, *, setting: Location = ()) -> None:
         super().__init__(message)
         self.setting = setting
-        """The path to the setting at fault, by which an agent file finds the line."""
+
+    def locate(self, place: Callable[[Location], str]) -> None:
+        """Put the file and line of the setting at fault in front of the message, once."""
+        if self.setting:
+            self.args, self.setting = (f"{place(self.setting)}: {self}",), ()
 
 
 class ServerError(CheckreinError):

@@ -6,10 +6,10 @@ from typing import Any
 import msgspec
 
 from .errors import SetupError
-from .messages import Media, Message, Text, Thinking, ToolCall, ToolResult
+from .messages import UNKNOWN_OUTCOME, Media, Message, Text, Thinking, ToolCall, ToolResult
 
 FORMAT_VERSION = 1
-INTERRUPTED = "The call was interrupted and its outcome is unknown: it may or may not have taken effect."
+INTERRUPTED = f"The call was interrupted. {UNKNOWN_OUTCOME}"
 
 _PARTS_BY_ROLE = {"user": (Text, Media), "assistant": (Text, Thinking, ToolCall, Media), "tool": (ToolResult,)}
 

@@ -17,6 +17,7 @@ Opaque = dict[str, Any]
 """Fields that only the provider that made a part can read, such as signatures. They go back to it alone."""
 
 Outcome = Literal["ok", "error", "not_run", "unknown"]
+UNKNOWN_OUTCOME = "Its outcome is unknown: it may or may not have taken effect."
 Finish = Literal["stop", "tool_calls", "length", "refusal"]
 
 

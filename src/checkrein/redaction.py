@@ -1,14 +1,11 @@
 """Keeps configured secrets out of events and errors, and so out of everything that is built from them."""
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 import msgspec
-
-from .errors import CheckreinError
 
 T = TypeVar("T")
 
@@ -30,6 +27,16 @@ def url_secrets(url: str) -> list[str]:
         return []
     password = parts.password or ""
     return [password, unquote(password), *(value for name, value in parse_qsl(parts.query) if sounds_secret(name))]
+
+
+def command_secrets(words: Sequence[str]) -> list[str]:
+    """The credentials in a command line: `--token VALUE`, `--token=VALUE`, and those in URLs."""
+    found = [secret for word in words for secret in url_secrets(word)]
+    for word, following in zip(words, [*words[1:], ""], strict=True):
+        flag, joined, value = word.partition("=")
+        if re.fullmatch(r"-.*(key|token|secret|password)", flag, re.IGNORECASE):
+            found.append(value if joined else following)
+    return [secret for secret in found if secret and not secret.startswith("-")]
 
 
 def public_url(url: str) -> str:
@@ -63,14 +70,6 @@ class Secrets:
         for secret in self.values:
             text = text.replace(secret, MARK)
         return text
-
-    @contextmanager
-    def redacting_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except CheckreinError as error:
-            error.args = (self.redact(str(error)),)
-            raise
 
     def scrub(self, data: T) -> T:
         """The data with every string in it redacted and well formed. Clean data is returned as it is."""

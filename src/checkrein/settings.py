@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from .validation import AnyCase, HttpUrl, Number, Names, Options, Seconds, Whole
+from .validation import AnyCase, HttpUrl, Names, Number, Options, Seconds
 
 Rate = Annotated[Number, Field(ge=0)]
 
@@ -28,7 +28,7 @@ class Network(Options):
     """The longest silence. A reasoning model can say nothing for minutes."""
     total_timeout: Seconds = 1800
     """The longest single request."""
-    retries: Annotated[Whole, Field(ge=0, le=100)] = 4
+    retries: Annotated[int, Field(ge=0, le=100)] = 4
     """How often one request is repeated."""
     max_retry_wait: Annotated[Number, Field(ge=0)] = 120
     """The most time spent waiting between the repeats of one request."""
@@ -43,9 +43,9 @@ class Settings(Options):
     """Where the provider's API is, as that vendor's SDK would take it."""
     api_key: SecretStr | None = None
     """Replaces the provider's environment variable."""
-    max_turns: Annotated[Whole, Field(ge=1, le=100)] = 10
+    max_turns: Annotated[int, Field(ge=1, le=100)] = 10
     """The most model calls in one run."""
-    max_tokens: Annotated[Whole, Field(ge=1)] | None = None
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
     """The most output tokens of one model call, thinking included."""
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
     tool_choice: Annotated[Literal["auto", "required", "none"], AnyCase] = "auto"
@@ -53,11 +53,11 @@ class Settings(Options):
     stop_sequences: Names = ()
     extended_thinking: bool | None = None
     """Ask the model to reason, and to show it."""
-    thinking_budget: Annotated[Whole, Field(ge=1)] | None = None
+    thinking_budget: Annotated[int, Field(ge=1)] | None = None
     """Tokens to think with. Turns `extended_thinking` on."""
     prompt_cache: bool = True
     """Ask for prompt caching, on providers that must be asked."""
-    max_result_chars: Annotated[Whole, Field(ge=200)] = 50_000
+    max_result_chars: Annotated[int, Field(ge=200)] = 50_000
     """The most of one tool result that the model sees."""
     price: Price | None = None
     """Replaces the built-in price list."""

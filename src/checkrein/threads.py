@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
+_import_lock = threading.Lock()
 _here = threading.local()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_loops.clear)  # Their threads do not survive a fork.
@@ -41,6 +42,16 @@ async def in_thread(function: Callable[[], T]) -> T:
 
     threading.Thread(target=contextvars.copy_context().run, args=[work], name="checkrein-call", daemon=True).start()
     return await asyncio.wrap_future(future)
+
+
+async def load_off_loop(load: Callable[[], T]) -> T:
+    """Run slow imports in a thread, one at a time. An SDK takes a second or more, and would stall every other task."""
+
+    def alone() -> T:
+        with _import_lock:
+            return load()
+
+    return await in_thread(alone)
 
 
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:

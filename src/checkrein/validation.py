@@ -6,17 +6,10 @@ from typing import Annotated, Any
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
-from .errors import SetupError, did_you_mean
-
-Location = tuple[str | int, ...]
-
-
-def _not_a_bool(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number, not true or false")
-    return value
+from .errors import Location, SetupError, did_you_mean
 
 
 def _http_url(url: str) -> str:
@@ -31,8 +24,7 @@ Names = Annotated[
     tuple[Annotated[str, Field(min_length=1)], ...],
     BeforeValidator(lambda value: (value,) if isinstance(value, str) else value, str | list[str]),
 ]
-Whole = Annotated[int, BeforeValidator(_not_a_bool)]
-Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_not_a_bool)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
 Seconds = Annotated[Number, Field(gt=0)]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 
@@ -66,20 +58,32 @@ class Options(BaseModel):
         """Take names in any letter case, take an empty value as unset, and name the nearest to a wrong name."""
         if not isinstance(values, dict):
             return values
-        known = [field.alias or name for name, field in cls.model_fields.items()]
+        known = {field.alias or name: field for name, field in cls.model_fields.items()}
         matched: dict[str, Any] = {}
         problems: list[InitErrorDetails] = []
         for written, value in values.items():
             name = setting_name(written)
-            if name in known and name not in matched:
+            if name not in known:
+                hint = did_you_mean(name, known) or f" The settings here are: {', '.join(known)}."
+                words = f"is not a setting.{hint}"
+            elif name in matched:
+                words = "is set twice."
+            elif isinstance(value, bool) and known[name].annotation not in (bool, bool | None, Any):
+                words = f"cannot be {value}."  # Python would take it for 0 or 1.
+            else:
                 matched[name] = value
                 continue
-            hint = did_you_mean(name, known) or f" The settings here are: {', '.join(known)}."
-            words = "is set twice." if name in matched else f"is not a setting.{hint}"
             problems.append({"type": PydanticCustomError("name", words), "loc": (str(written),), "input": None})
         if problems:
             raise ValidationError.from_exception_data(cls.__name__, problems)
         return {name: value for name, value in matched.items() if value is not None}
+
+
+class WithoutTitles(GenerateJsonSchema):
+    """A field's title only repeats its name, and in a tool's schema it is paid for with every request."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
 
 
 def setting_name(written: object) -> str:

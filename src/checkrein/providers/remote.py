@@ -1,5 +1,6 @@
 """A model behind an HTTP API."""
 
+import importlib
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -11,6 +12,7 @@ from ..errors import SetupError
 from ..messages import Media
 from ..redaction import Secrets, url_secrets
 from ..settings import Settings
+from ..threads import load_off_loop
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
 from .dialects.gemini import Gemini
@@ -39,7 +41,8 @@ class RemoteModel:
         if model is None and client is None and (settings.base_url or settings.api_key):
             # Guessing the provider here could send one vendor's key to another.
             raise SetupError(
-                "base_url and api_key need a model, such as 'openai-compatible/MODEL', to say whose they are."
+                "base_url and api_key need a model, such as 'openai-compatible/MODEL', to say whose they are.",
+                setting=("base_url",),
             )
         if model is None:
             model = first_with_key().name if client is None else sdk_of(client)
@@ -59,7 +62,9 @@ class RemoteModel:
             if provider.dialect not in _SDK_DIALECTS[sdk_of(client)]:
                 raise SetupError(f"A client of the `{sdk_of(client)}` SDK cannot speak to {provider.name}.")
         elif not (settings.base_url or provider.base_url or provider.sdk):
-            raise SetupError(f"{provider.name} needs a base_url, such as 'http://localhost:8000/v1'.")
+            raise SetupError(
+                f"{provider.name} needs a base_url, such as 'http://localhost:8000/v1'.", setting=("model",)
+            )
 
     @cached_property
     def cost(self) -> Cost | None:
@@ -74,6 +79,8 @@ class RemoteModel:
     @asynccontextmanager
     async def connect(self, secrets: Secrets) -> AsyncIterator[Connection]:
         dialect, network = self._dialect, self._settings.network
+        if "cost" not in vars(self):
+            await load_off_loop(lambda: self.cost)
         if self._client is not None:
             secrets.add(*(getattr(self._client, name, None) for name in ("api_key", "auth_token", "aws_secret_key")))
             yield StreamingConnection(dialect, client_sender(self._client, dialect, network))
@@ -81,8 +88,9 @@ class RemoteModel:
         base_url, key = self._base_url(), self._key()
         secrets.add(key, *url_secrets(base_url or ""))
         async with AiohttpTransport(network) as transport:
-            if self._provider.sdk:
-                send = vendor_sender(transport, dialect, self._settings.base_url, key)
+            if name := self._provider.sdk:
+                sdk = await load_off_loop(lambda: importlib.import_module(name))
+                send = vendor_sender(sdk, transport, dialect, self._settings.base_url, key)
             else:
                 send = plain_sender(transport, dialect, str(base_url), key)
             yield StreamingConnection(dialect, send)

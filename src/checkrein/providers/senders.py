@@ -40,7 +40,7 @@ def plain_sender(transport: httpx2.AsyncBaseTransport, dialect: Dialect, base_ur
 
 
 def vendor_sender(
-    transport: httpx2.AsyncBaseTransport, dialect: Dialect, base_url: str | None, key: str | None
+    sdk: Any, transport: httpx2.AsyncBaseTransport, dialect: Dialect, base_url: str | None, key: str | None
 ) -> Send:
     """Through the vendor's own SDK, which knows where its API is and how to sign in to it."""
 
@@ -48,7 +48,6 @@ def vendor_sender(
         kept = {name: value for name, value in request.headers.items() if name in _NEUTRAL_HEADERS}
         request.headers = httpx2.Headers(kept | _auth(dialect, key))
 
-    sdk = importlib.import_module(str(dialect.provider.sdk))
     client = (sdk.AsyncAnthropic if dialect.provider.sdk == "anthropic" else sdk.AsyncOpenAI)(
         api_key=key or "none",  # Without one, the SDK would look for other credentials.
         base_url=base_url,
@@ -66,8 +65,17 @@ def client_sender(client: Any, dialect: Dialect, network: Network) -> Send:
     timeout = httpx2.Timeout(network.idle_timeout, connect=network.connect_timeout)
     client = client.with_options(max_retries=0, timeout=timeout)
     if sdk.__name__ == "anthropic":
-        client = client.with_middleware(sdk.Middleware())  # With any middleware, Bedrock's binary frames become SSE.
+        # With any middleware, the SDK turns Bedrock's binary frames into SSE.
+        client = client.with_middleware(_pass_on_async if inspect.iscoroutinefunction(client.post) else _pass_on)
     return lambda body: _post(client, sdk, dialect.route, body=body)  # Azure, Bedrock and Vertex edit the body.
+
+
+def _pass_on(request: Any, call_next: Any) -> Any:
+    return call_next(request)
+
+
+async def _pass_on_async(request: Any, call_next: Any) -> Any:
+    return await call_next(request)
 
 
 def sdk_of(client: Any) -> Sdk:

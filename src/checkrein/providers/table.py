@@ -136,6 +136,11 @@ PROVIDERS = (
 _BY_NAME = {name: provider for provider in PROVIDERS for name in (provider.name, *provider.aliases)}
 
 
+def canonical_provider(name: str) -> str:
+    name = name.strip().lower()
+    return _BY_NAME[name].name if name in _BY_NAME else name
+
+
 def key_from_environment(provider: Provider) -> str | None:
     return next((key for name in provider.key_variables if (key := os.environ.get(name, "").strip())), None)
 
@@ -160,8 +165,11 @@ def split_model(model: str) -> tuple[Provider, str]:
         names = [*(provider.name for provider in PROVIDERS), "mock"]
         raise SetupError(
             f"Unknown provider {provider_name!r}.{did_you_mean(provider_name, [*_BY_NAME, 'mock'])} "
-            f"Write the model as provider/model, with one of: {', '.join(names)}."
+            f"Write the model as provider/model, with one of: {', '.join(names)}.",
+            setting=("model",),
         )
     if not (name := name or provider.default_model or ""):
-        raise SetupError(f"{provider.name} has no default model. Name one: '{provider.name}/MODEL'.")
+        raise SetupError(
+            f"{provider.name} has no default model. Name one: '{provider.name}/MODEL'.", setting=("model",)
+        )
     return provider, name

@@ -1,10 +1,12 @@
 """One run in progress: what it works with, and the one place where its events go."""
 
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol
 
-from ..errors import SetupError
+from ..errors import CheckreinError, Location, SetupError
 from ..events import Event, Recorded, RunEnded, RunStarted, Status
 from ..messages import Media, Prompt, user_message
 from ..providers.model import Model
@@ -14,7 +16,7 @@ from .pool import Connections, Pool
 from .state import State
 
 
-@dataclass(frozen=True)
+@dataclass
 class Plan:
     """All that an agent's runs have in common."""
 
@@ -22,6 +24,19 @@ class Plan:
     model: Model
     pool: Pool
     secrets: Secrets
+    place: Callable[[Location], str] | None = None
+    """Gives the file and line of a setting, if the agent came from a file."""
+
+    @contextmanager
+    def presenting_errors(self) -> Iterator[None]:
+        """Make our errors fit to show: placed in the agent file, and with no secret."""
+        try:
+            yield
+        except CheckreinError as error:
+            if isinstance(error, SetupError) and self.place:
+                error.locate(self.place)
+            error.args = (self.secrets.redact(str(error)),)
+            raise
 
 
 class Listener(Protocol):

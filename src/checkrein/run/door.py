@@ -4,7 +4,7 @@ import asyncio
 
 from ..errors import did_you_mean
 from ..events import ToolFinished, ToolStarted
-from ..messages import ToolCall
+from ..messages import UNKNOWN_OUTCOME, ToolCall
 from ..tasks import together
 from ..tools.base import Action, InvalidArguments, Returned, Tool
 from .context import Run
@@ -77,7 +77,7 @@ async def _within_deadline(tool: Tool, action: Action) -> Returned:
         if (task := asyncio.current_task()) and task.cancelling():
             raise
         cause = "was cancelled from within"  # Something that the tool awaited was cancelled; the run was not.
-    return Returned(f"The call {cause}. Its outcome is unknown: it may or may not have taken effect.", "unknown")
+    return Returned(f"The call {cause}. {UNKNOWN_OUTCOME}", "unknown")
 
 
 def _finish(run: Run, call: ToolCall, returned: Returned) -> None:

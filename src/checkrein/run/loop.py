@@ -15,7 +15,7 @@ async def execute(run: Run) -> Result[Any]:
     """Take a run from its prompt to its result. However it stops, its last event says so."""
     try:
         await run.record(run.start)
-        with run.plan.secrets.redacting_errors():
+        with run.plan.presenting_errors():
             async with run.plan.pool.hold() as run.connections:
                 await drive(run)
     except asyncio.CancelledError:

@@ -1,6 +1,7 @@
 """An agent's connections: one set for each event loop, open while any run or `with` block holds them."""
 
 import asyncio
+import importlib
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from ..providers.model import Connection, Model
 from ..redaction import Secrets
 from ..tasks import Owned, together
+from ..threads import load_off_loop
 from ..tools.base import Tool
 from ..tools.mcp.settings import MCPSettings
 from ..tools.toolbox import name_tools
@@ -62,7 +64,8 @@ class Pool:
         if not servers:
             yield name_tools(local)
             return
-        from ..tools.mcp.connection import MCPConnection  # The SDK is slow to load.
+        await load_off_loop(lambda: importlib.import_module("..tools.mcp.connection", __package__))
+        from ..tools.mcp.connection import MCPConnection
 
         live = [
             MCPConnection(server, name, self._secrets) for server, name in zip(servers, _names(servers), strict=True)

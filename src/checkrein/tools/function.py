@@ -3,25 +3,26 @@
 import functools
 import inspect
 import logging
+import re
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
 import pydantic
 import pydantic_core
-from pydantic.json_schema import GenerateJsonSchema
 
 from ..errors import SetupError, ToolError
-from ..messages import Media
+from ..messages import UNKNOWN_OUTCOME, Media
 from ..schemas import Schema
 from ..threads import call_user_code
-from ..validation import Options, Seconds, explain
+from ..validation import Options, Seconds, WithoutTitles, explain
 from .base import DEFAULT_TIMEOUT, Action, InvalidArguments, Returned, Tool
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 log = logging.getLogger("checkrein")
+_LOST_REPLY = re.compile("(API)?TimeoutError|ReadTimeout(Error)?|ConnectionResetError|ReadError|RemoteProtocolError")
 
 
 class _FunctionOptions(Options):
@@ -67,7 +68,8 @@ def tool(function: Callable[..., Any] | None = None, /, **options: typing.Unpack
     if function is None:
         return functools.partial(tool, **options)
     if isinstance(function, FunctionTool):
-        return FunctionTool(function.function, _FunctionOptions(**function.options.model_dump() | options))
+        merged: dict[str, Any] = {**function.options.model_dump(), **options}
+        return FunctionTool(function.function, _FunctionOptions(**merged))
     return FunctionTool(function, _FunctionOptions(**options))
 
 
@@ -81,7 +83,7 @@ def function_tool(given: Callable[..., Any]) -> Tool:
     try:
         parameters = _parameters(function)
         model = _arguments_model(name, parameters)
-        schema = model.model_json_schema(schema_generator=_WithoutTitles)
+        schema = model.model_json_schema(schema_generator=WithoutTitles)
         checker = Schema(schema)
     except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
         reason = str(error).splitlines()[0].partition(". Set `arbitrary")[0]
@@ -137,21 +139,18 @@ def _arguments_model(name: str, parameters: list[inspect.Parameter]) -> type[pyd
     return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
 
 
-class _WithoutTitles(GenerateJsonSchema):
-    """A title only repeats the parameter's name, and is paid for in every request."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-
 async def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Returned:
     try:
         return _returned(await call_user_code(function, *args, **kwargs))
     except ToolError as error:
         return Returned(str(error), "error")
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         log.debug("A tool raised.", exc_info=True)
-        return Returned(f"The tool raised {type(error).__name__}: {error}", "error")
+        said = f"The tool raised {type(error).__name__}: {error}"
+        # By name, because each HTTP library has a timeout error of its own.
+        if any(_LOST_REPLY.fullmatch(kind.__name__) for kind in type(error).__mro__):
+            return Returned(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
+        return Returned(said, "error")
 
 
 def _returned(value: Any) -> Returned:

@@ -40,7 +40,10 @@ class ChatCompletions(Dialect):
             self._fixed["reasoning_effort"] = provider.only_effort or settings.effort
         forced = settings.tool_choice == "required"
         if provider.thinking_switch and forced and settings.thinking_tokens:
-            raise SetupError(f"{provider.name} cannot think with tool_choice 'required'. Remove one of the two.")
+            raise SetupError(
+                f"{provider.name} cannot think with tool_choice 'required'. Remove one of the two.",
+                setting=("tool_choice",),
+            )
         if provider.thinking_switch and (forced or settings.thinking_tokens):
             self._fixed["thinking"] = {"type": "disabled" if forced else "enabled"}
 

@@ -40,9 +40,15 @@ class Messages(Dialect):
         if re.search(_THINKS_BY_BUDGET, model) or (settings.thinking_budget and re.search(_TAKES_EITHER, model)):
             self._budget = settings.thinking_tokens
             if self._budget < _SMALLEST_BUDGET or (settings.max_tokens and settings.max_tokens <= _SMALLEST_BUDGET):
-                raise SetupError(f"{model} thinks with {_SMALLEST_BUDGET} tokens or more. Raise the token settings.")
+                raise SetupError(
+                    f"{model} thinks with {_SMALLEST_BUDGET} tokens or more. Raise the token settings.",
+                    setting=("thinking_budget",),
+                )
             if settings.tool_choice == "required":
-                raise SetupError(f"{model} cannot think with tool_choice 'required'. Remove one of the two.")
+                raise SetupError(
+                    f"{model} cannot think with tool_choice 'required'. Remove one of the two.",
+                    setting=("tool_choice",),
+                )
         else:
             self._fixed["thinking"] = {"type": "adaptive", "display": "summarized"}
             if settings.thinking_budget:

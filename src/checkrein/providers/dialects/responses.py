@@ -29,7 +29,10 @@ class Responses(Dialect):
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
         super().__init__(provider, model, settings)
         if settings.stop_sequences:
-            raise SetupError(f"{provider.name}'s Responses API has no stop sequences. Remove stop_sequences.")
+            raise SetupError(
+                f"{provider.name}'s Responses API has no stop sequences. Remove stop_sequences.",
+                setting=("stop_sequences",),
+            )
         self._fixed = present(
             model=model,
             stream=True,

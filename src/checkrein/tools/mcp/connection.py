@@ -13,6 +13,7 @@ from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
 from ...errors import CheckreinError, ServerError, SetupError, did_you_mean
+from ...messages import UNKNOWN_OUTCOME
 from ...redaction import Secrets
 from ...schemas import Schema
 from ...tasks import Owned, root_cause
@@ -119,13 +120,10 @@ class MCPConnection:
             if isinstance(error, _NEVER_SENT) or isinstance(error.__cause__, _NEVER_SENT):
                 return Returned(f"The call was not made: {_words(error)}.", "not_run")
             if isinstance(error, MCPError) and error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
-                return Returned(f"The server answered with an error: {error}{await session.link.detail()}", "error")
+                return Returned(f"The server answered with an error: {error}", "error")
             session.lost |= isinstance(error, ConnectionClosedError) and not self._server.url
-            return Returned(
-                f"The call was sent, but no usable result came back ({_words(error)}). Its outcome is unknown: "
-                f"it may or may not have taken effect.{await session.link.detail()}",
-                "unknown",
-            )
+            said = f"The call was sent, but no usable result came back ({_words(error)}). {UNKNOWN_OUTCOME}"
+            return Returned(said + await session.link.detail(), "unknown")
 
 
 def _words(error: BaseException) -> str:

@@ -30,7 +30,7 @@ class ServerEndpoint:
         self._last_failure = ""
 
     async def detail(self) -> str:
-        return f" {self._last_failure}" if self._last_failure else ""
+        return f" ({public_url(str(self._server.url))}{self._last_failure})"
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
@@ -40,7 +40,6 @@ class ServerEndpoint:
             auth=self._auth(server.auth),
             timeout=httpx2.Timeout(None, connect=server.start_timeout),  # Each call has a deadline of its own.
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            max_redirects=0,  # The SDK ignores `follow_redirects`.
             trust_env=False,
             verify=tls_context(),
             event_hooks={"response": [self._note_failure]},
@@ -53,8 +52,7 @@ class ServerEndpoint:
 
     async def _note_failure(self, response: httpx2.Response) -> None:
         if response.request.method == "POST":
-            failure = f"{public_url(str(response.url))} answered HTTP {response.status_code}."
-            self._last_failure = "" if response.is_success else failure
+            self._last_failure = "" if response.is_success else f" answered HTTP {response.status_code}"
 
     def _auth(self, auth: str | Callable[[], Any] | httpx2.Auth | None) -> httpx2.Auth | None:
         if auth is None or isinstance(auth, httpx2.Auth):
@@ -76,6 +74,11 @@ class _Client(httpx2.AsyncClient):
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         response = await super().send(request, **options)
         status = response.status_code
+        # The SDK ignores `follow_redirects`, and `max_redirects=0` would also stop an auth flow's second request.
+        if response.has_redirect_location:
+            await response.aclose()
+            target = public_url(str(request.url.join(response.headers["location"])))
+            raise Refused(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
         if status < 400 or request.method != "POST":
             return response
         body = await response.aread()

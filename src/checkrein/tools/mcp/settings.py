@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from ...redaction import public_url, sounds_secret, url_secrets
+from ...redaction import command_secrets, public_url, sounds_secret
 from ...validation import HttpUrl, Names, Options, Seconds
 from ..base import DEFAULT_TIMEOUT
 
@@ -84,11 +84,7 @@ class MCPSettings(Options):
             *headers,
             *(value.rpartition(" ")[2] for value in headers),  # The token of "Bearer TOKEN".
             *(value for name, value in self.env.items() if sounds_secret(name)),
-            *(
-                secret
-                for text in (self.url or "", *self.env.values(), *(self.command or ()))
-                for secret in url_secrets(text)
-            ),
+            *command_secrets([self.url or "", *self.env.values(), *(self.command or ())]),
             *([self.auth] if isinstance(self.auth, str) else []),
         ]
 

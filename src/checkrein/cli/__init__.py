@@ -1,0 +1,5 @@
+"""The `checkrein` command."""
+
+from .app import main
+
+__all__ = ["main"]

@@ -1,0 +1,29 @@
+"""`checkrein check`."""
+
+from pathlib import Path
+
+from ..files.agent_file import AgentFile
+from ..providers.table import PROVIDERS, key_from_environment, split_model
+from ..terminal import inert
+from .loading import load_agent
+
+_LONGEST_SUMMARY = 80
+
+
+def check_file(file: Path) -> None:
+    settings = AgentFile.read(file).settings
+    keyless = not any(key_from_environment(provider) for provider in PROVIDERS if provider.hosted)
+    undecided = keyless and not (settings.model or settings.provider or settings.base_url or settings.api_key)
+    agent = load_agent(file, "mock" if undecided else None)  # A file can be right on a machine that has no key.
+    tools = agent.offered_tools_sync()
+    lines = [f"{file} is valid.", f"Model: {'the first with a key; none is set here' if undecided else agent.model}"]
+    if agent.model != "mock" and not (settings.api_key or settings.base_url):
+        provider, _ = split_model(agent.model)
+        if provider.hosted and not key_from_environment(provider):
+            lines[-1] += f" (set {provider.key_variables[0]} to run it)"
+    lines.append(f"Tools: {len(tools) or 'none'}")
+    width = max((len(tool.name) for tool in tools), default=0)
+    for tool in tools:
+        summary = tool.description.strip().partition("\n")[0][:_LONGEST_SUMMARY]
+        lines.append(f"  {tool.name:{width}}  {f'[{tool.server}] ' if tool.server else ''}{summary}".rstrip())
+    print(inert("\n".join(lines)))

@@ -1,0 +1,70 @@
+"""`checkrein run`."""
+
+import mimetypes
+import select
+import sys
+from pathlib import Path
+
+from ..errors import SetupError
+from ..messages import Media
+from ..terminal import inert_json
+from .loading import load_agent
+from .view import print_answer, watch
+
+_STDIN_WAIT = 3.0
+_BINARY = ("image/png", "image/jpeg", "image/gif", "image/he", "audio/", "video/mp", "video/webm", "video/quicktime")
+
+
+def run_file(
+    file: Path, prompt: str | None, attachments: list[Path], model: str | None, run_id: str | None, *, as_json: bool
+) -> int:
+    agent = load_agent(file, model)
+    attached = [_attachment(path) for path in attachments]
+    if prompt == "-":
+        prompt = _read_stdin()
+    elif prompt is None and Path("-") not in attachments and _piped(patient=not agent.prompt):
+        prompt = _read_stdin() or None
+    prompt = agent.prompt if prompt is None else prompt
+    if prompt is None and not attached:
+        raise SetupError(f"There is no prompt. Give one after the file's name, on stdin, or as `prompt` in {file}.")
+    stream = agent.stream([prompt or "", *attached], run_id=run_id)
+    try:
+        result = watch(stream)
+    finally:
+        if as_json and stream.result:  # Also after an error or Ctrl-C: what was done and spent.
+            print(inert_json(stream.result.to_json()))
+    if not as_json:
+        print_answer(result)
+    return 0 if result.ok else 1
+
+
+def _piped(*, patient: bool) -> bool:
+    """Whether stdin brings a prompt. If the file has one, a pipe that was merely inherited must not hang the run."""
+    if sys.stdin is None or sys.stdin.isatty():
+        return False
+    if patient or sys.platform == "win32" or select.select([sys.stdin], [], [], _STDIN_WAIT)[0]:
+        return True
+    print("Nothing came on stdin, so the file's prompt is used. Pass - as the prompt to wait.", file=sys.stderr)
+    return False
+
+
+def _read_stdin() -> str:
+    return _text(sys.stdin.buffer.read(), "stdin").strip()
+
+
+def _attachment(path: Path) -> str | Media:
+    if path == Path("-"):
+        return _read_stdin()
+    if path.suffix.lower() in (".webp", ".pdf") or str(mimetypes.guess_type(path)[0]).startswith(_BINARY):
+        return Media.from_file(path)
+    try:
+        return f"File {path.name}:\n{_text(path.read_bytes(), str(path))}"
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def _text(content: bytes, source: str) -> str:
+    try:
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise SetupError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None

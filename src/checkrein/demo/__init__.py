@@ -1,0 +1,1 @@
+"""`checkrein demo`: a scripted model drives the real loop against a real MCP server."""

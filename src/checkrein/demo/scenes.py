@@ -1,0 +1,66 @@
+"""The demo's scenes. Only the model is scripted, and its answers are built from what the tools really returned."""
+
+import json
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ..agent import Agent
+from ..cli.view import print_answer, watch
+from ..providers.mock import Mock, MockTurn
+from ..providers.model import Request
+from ..tools.mcp.settings import MCP
+
+SHOP = MCP([sys.executable, "-m", "checkrein.demo.shop"], name="shop", allow=["find_order"])
+
+says = partial(MockTurn, delay=0.04 if sys.stderr.isatty() else 0)
+
+
+@dataclass
+class Scene:
+    title: str
+    prompt: str
+    agent: Agent[Any]
+
+
+def describe_orders(request: Request) -> MockTurn:
+    results = [result for message in request.messages for result in message.tool_results]
+    orders = [json.loads(result.text) for result in results if result.outcome == "ok"]
+    return says(" ".join(f"Order {o['number']}, the {o['item']}, is {o['status']}." for o in orders))
+
+
+def scenes() -> Iterator[Scene]:
+    both = [Mock.call("find_order", number=1042), Mock.call("find_order", number=1043)]
+    yield Scene(
+        "Two calls at once; then a rate limit repeats the request, not the calls",
+        "Where are orders 1042 and 1043?",
+        Agent(
+            Mock(
+                [
+                    says(thinking="There are two orders, and I can look both up at once.", calls=both),
+                    Mock.error(429, "Too many requests.", retry_after=0.5),
+                    describe_orders,
+                ]
+            ),
+            tools=[SHOP],
+        ),
+    )
+    mistakes = [Mock.call("delete_order", number=1042), Mock.call("find_order", number="the kettle")]
+    yield Scene(
+        "A tool that was not allowed, and wrong arguments: neither reaches the server",
+        "Tidy up my kettle order.",
+        Agent(Mock([mistakes, Mock.call("find_order", number=1042), describe_orders]), tools=[SHOP]),
+    )
+
+
+def play() -> int:
+    print("The model here is scripted: no key, no network. The loop and the MCP server are real.", file=sys.stderr)
+    all_ok = True
+    for number, scene in enumerate(scenes(), 1):
+        print(f"\n{number}. {scene.title}\n> {scene.prompt}", file=sys.stderr)
+        print_answer(result := watch(scene.agent.stream(scene.prompt)))
+        all_ok &= result.ok
+    print("\nNext: `checkrein init` writes an agent of your own.", file=sys.stderr)
+    return 0 if all_ok else 1

@@ -1,0 +1,1 @@
+"""The files that people hand us: agent files, and other programs' MCP settings."""

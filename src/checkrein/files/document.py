@@ -1,0 +1,107 @@
+"""A YAML file as plain data, with the line of every value."""
+
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.reader import ReaderError
+
+from ..errors import Location, SetupError
+from ..validation import setting_name
+
+LARGEST_FILE = 2**20
+MOST_VALUES = 100_000  # Counted with aliases expanded.
+DEEPEST = 100
+# Elsewhere a scalar stays text and its setting's type decides, so that `1.10` or `007` is not changed on the way.
+_FREE_JSON = {"arguments"}
+
+
+def read_limited(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            content = file.read(LARGEST_FILE + 1)
+    except OSError as error:
+        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(content) > LARGEST_FILE:
+        raise SetupError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB.")
+    return content
+
+
+class Document:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._lines: dict[tuple[str, ...], int] = {}
+        self._values = 0
+        self._yaml = YAML(typ="safe", pure=True)
+        content = read_limited(path)
+        try:
+            root = self._yaml.compose(content)
+            self.data = None if root is None else self._convert(root, (), typed=False)
+        except MarkedYAMLError as error:
+            mark = error.problem_mark or error.context_mark
+            raise SetupError(f"{path}:{mark.line + 1}: {_syntax_problem(error)}") from None
+        except ReaderError as error:
+            line = content.count(b"\n", 0, error.position) + 1
+            raise SetupError(f"{path}:{line}: The file is not plain UTF-8 text. Save it as UTF-8.") from None
+        except RecursionError:
+            raise SetupError(f"{path}: The file is nested more than {DEEPEST} levels deep.") from None
+        except (YAMLError, AssertionError, ValueError) as error:
+            raise SetupError(f"{path}: The file is not valid YAML: {error}") from None
+
+    def place(self, location: Location) -> str:
+        """`file:line` of a value or, if it is absent, of the nearest thing around it."""
+        steps = tuple(map(setting_name, location))
+        lines = (self._lines.get(steps[:length]) for length in range(len(steps), 0, -1))
+        return f"{self.path}:{next(filter(None, lines), 1)}"
+
+    def _convert(self, node: Node, steps: tuple[str, ...], *, typed: bool) -> Any:
+        line = node.start_mark.line + 1
+        self._lines.setdefault(steps, line)
+        self._values += 1
+        if self._values > MOST_VALUES or len(steps) > DEEPEST:
+            raise SetupError(f"{self.path}:{line}: The file has over {MOST_VALUES:,} values or {DEEPEST} levels.")
+        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
+            raise SetupError(f"{self.path}:{line}: Tags such as {node.tag} are not supported. Quote the value.")
+        if isinstance(node, MappingNode):
+            return self._mapping(node, steps, typed=typed)
+        if isinstance(node, SequenceNode):
+            items = [self._convert(item, (*steps, str(n)), typed=typed) for n, item in enumerate(node.value)]
+            for item, child in zip(items, node.value, strict=True):
+                if isinstance(item, str):  # An error may name an item by its value.
+                    self._lines.setdefault((*steps, setting_name(item)), child.start_mark.line + 1)
+            return items
+        kind = str(node.tag).rpartition(":")[2]
+        if kind == "null" or (typed and kind in ("int", "float", "bool")):
+            return self._yaml.constructor.construct_object(node)
+        return node.value
+
+    def _mapping(self, node: MappingNode, steps: tuple[str, ...], *, typed: bool) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, child in node.value:
+            line, name = key.start_mark.line + 1, setting_name(key.value)
+            if not isinstance(key.value, str):
+                raise SetupError(f"{self.path}:{line}: A key must be text. If this is a value, put it in quotes.")
+            if key.value in own:
+                raise SetupError(f"{self.path}:{line}: {key.value} is set twice.")
+            if key.value == "<<":
+                for base in reversed(child.value) if isinstance(child, SequenceNode) else [child]:
+                    merged |= dict(self._convert(base, (*steps, name), typed=typed))
+                continue
+            self._lines[*steps, name] = line
+            own[key.value] = self._convert(child, (*steps, name), typed=typed or name in _FREE_JSON)
+        return merged | own
+
+
+def _syntax_problem(error: MarkedYAMLError) -> str:
+    said = " ".join(filter(None, [error.context, error.problem]))
+    if "alias" in said:
+        advice = ' A value that starts with * needs quotes, as in allow: "*".'
+    elif "'\\t'" in said:
+        advice = " Indent with spaces, not tabs."
+    elif "mapping values" in said or "flow" in said:
+        advice = " A value that holds `: ` or `${` may need quotes."
+    else:
+        advice = ""
+    return f"Not valid YAML: {said}.{advice}"

@@ -1,0 +1,65 @@
+"""`check`, `init`, `schema` and `demo`."""
+
+import json
+
+import jsonschema_rs
+import pytest
+from ruamel.yaml import YAML
+
+from checkrein.files.editor_schema import editor_schema
+
+
+def test_check_lists_the_tools_with_no_key_and_no_model_call(checkrein, agent_file, server, scripted):
+    tools = {"test": {"command": scripted().command, "allow": ["echo", "picture"]}}
+    done = checkrein("check", agent_file(mcp=tools))
+    assert (done.returncode, server.received) == (0, [])
+    assert [line.split()[0] for line in done.stdout.splitlines()[3:]] == ["echo", "picture"]
+    assert "set ANTHROPIC_API_KEY" in checkrein("check", agent_file(model="claude", base_url=None)).stdout
+    assert checkrein("check", agent_file(model=None, base_url=None)).returncode == 0
+
+
+@pytest.mark.parametrize("command", ["check", "run", "chat"])
+def test_a_misspelt_tool_gives_file_line_and_the_nearest_name(command, checkrein, scripted, tmp_path):
+    text = f"model: mock\nprompt: Go.\nmcp:\n  test:\n    command: {json.dumps(scripted().command)}\n"
+    (tmp_path / "agent.yaml").write_text(text + "    allow:\n      - echo\n      - pictur\n")
+    done = checkrein(command, "agent.yaml")
+    assert done.returncode == 2
+    assert done.stderr.startswith("error: agent.yaml:8: ")
+    assert "Did you mean 'picture'?" in done.stderr
+
+
+def test_init_writes_a_file_that_runs_and_never_overwrites_one(checkrein, tmp_path):
+    assert checkrein("init").returncode == 0
+    assert "Say hello" in checkrein("run", "agent.yaml").stdout
+    written = (tmp_path / "agent.yaml").read_text()
+    assert checkrein("init", "--model", "groq").returncode == 2
+    assert (tmp_path / "agent.yaml").read_text() == written
+    jsonschema_rs.validate(json.loads((tmp_path / "checkrein.schema.json").read_text()), YAML(typ="safe").load(written))
+
+
+def test_init_imports_servers_and_leaves_their_secrets_out(checkrein, scripted, tmp_path, monkeypatch):
+    program, *args = scripted().command
+    servers = {
+        "test": {"command": program, "args": args, "env": {"SHOP_TOKEN": "planted-token"}},
+        "old": {"type": "sse", "url": "http://127.0.0.1:9/sse"},
+    }
+    (tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": servers}))
+    done = checkrein("init", "--from", "mcp.json")
+    assert "Set SHOP_TOKEN" in done.stderr
+    assert "old was left out" in done.stderr
+    assert "planted" not in done.stderr + (tmp_path / "agent.yaml").read_text()
+    monkeypatch.setenv("SHOP_TOKEN", "planted-token")
+    assert "echo" in checkrein("check", "agent.yaml").stdout
+
+
+def test_the_shipped_schema_is_current_and_catches_mistakes(checkrein):
+    shipped = json.loads(checkrein("schema").stdout)
+    assert shipped == editor_schema(), "run `make schema`"
+    assert jsonschema_rs.is_valid(shipped, {"mcp": {"git": {"command": ["uvx", "mcp-server-git"], "allow": "*"}}})
+    assert not any(jsonschema_rs.is_valid(shipped, wrong) for wrong in ({"modle": "x"}, {"max_turns": 101}))
+
+
+def test_the_demo_says_that_it_is_scripted_and_answers_from_the_real_server(checkrein):
+    done = checkrein("demo")
+    assert (done.returncode, "scripted" in done.stderr.splitlines()[0]) == (0, True)
+    assert "Order 1043, the teapot, is in transit." in done.stdout

@@ -1,0 +1,50 @@
+"""Importing other programs' MCP settings."""
+
+import json
+
+import pytest
+
+from checkrein import SetupError
+from checkrein.files.mcp_json import import_servers
+
+SERVERS = {
+    "db": {
+        "command": "npx",
+        "args": ["--api-key", "k1", "--token=k2", "pg://u:k3@h/db"],
+        "env": {"PORT": 5, "DB_KEY": "k4"},
+    },
+    "web": {"url": "https://h.example/mcp?key=k5", "headers": {"Authorization": "Bearer k6", "X-Key": "${env:MINE}"}},
+    "off": {"command": "x", "disabled": True},
+}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("section", ["mcpServers", "MCPSERVERS", "servers"])
+def test_secrets_become_variables_however_the_file_is_saved(encoding, section, tmp_path):
+    (path := tmp_path / "mcp.json").write_text(json.dumps({section: SERVERS}, indent=1), encoding, newline="\r\n")
+    db, web = import_servers(path).servers.values()
+    assert db["command"] == [
+        "npx",
+        "--api-key",
+        "${DB_SECRET_2}",
+        "--token=${DB_SECRET_3}",
+        "pg://u:${DB_SECRET_1}@h/db",
+    ]
+    assert db["env"] == {"PORT": "5", "DB_KEY": "${DB_KEY}"}
+    assert web["url"] == "https://h.example/mcp?key=${WEB_SECRET_1}"
+    assert web["headers"] == {"Authorization": "Bearer ${WEB_AUTHORIZATION}", "X-Key": "${MINE}"}
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ('{\n"mcpServers": {},\n}', "Not valid JSON"),
+        ("[]", "no servers"),
+        ('{"mcpServers": {"a": {}}}', "neither `command` nor `url`"),
+        ('{"mcpServers": {"a": {"command": "x", "args": "y"}}}', "`args` that is not a list"),
+    ],
+)
+def test_a_file_that_cannot_be_imported_says_why(text, words, tmp_path):
+    (path := tmp_path / "mcp.json").write_text(text)
+    with pytest.raises(SetupError, match=words):
+        import_servers(path)

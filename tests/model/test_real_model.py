@@ -1,0 +1,20 @@
+"""A real model, through a third-party MCP server, to a right answer."""
+
+import re
+
+import pytest
+
+from checkrein import MCP
+from tests.support.calling import finished
+from tests.support.processes import BIN
+
+pytestmark = [pytest.mark.model, pytest.mark.timeout(600)]
+
+
+async def test_the_model_converts_a_time_with_mcp_server_time(real_agent):
+    agent = real_agent(tools=[MCP([BIN / "mcp-server-time", "--local-timezone", "UTC"], allow=["convert_time"])])
+    result = await agent.run("Convert the time 12:00 from UTC to Asia/Tokyo.")
+    print(result.output)
+    assert [(call.name, call.outcome) for call in finished(result)] == [("convert_time", "ok")]
+    assert re.search(r"21:00|9(:00)? ?PM", result.output, re.IGNORECASE)
+    assert min(result.usage.input_tokens, result.usage.output_tokens) > 0

@@ -1,0 +1,167 @@
+"""Which provider is chosen, where its requests go, and which credentials go with them."""
+
+import json
+import sys
+import traceback
+
+import pytest
+
+from checkrein import Agent, Mock, ProviderError, SetupError, TextDelta
+from tests.support.server import failure
+from tests.support.wire import PROVIDERS, agent_on, chunk, says, sse
+
+KEYS = {
+    "anthropic": "ANTHROPIC_API_KEY",
+    "openai": "OPENAI_API_KEY",
+    "mistral": "MISTRAL_API_KEY",
+    "groq": "GROQ_API_KEY",
+    "deepseek": "DEEPSEEK_API_KEY",
+    "gemini": "GEMINI_API_KEY",
+    "xai": "XAI_API_KEY",
+}
+
+
+@pytest.fixture
+def every_credential(monkeypatch):
+    for provider, variable in KEYS.items():
+        monkeypatch.setenv(variable, f"planted-{provider}-key")
+    for variable in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN"):
+        monkeypatch.setenv(variable, f"planted-{variable}")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer planted-custom\nX-Team: planted-team")
+    monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-api-key: planted-custom\nX-Team: planted-team")
+
+
+def test_the_first_provider_with_a_key_is_chosen(monkeypatch):
+    for provider, variable in reversed(KEYS.items()):
+        monkeypatch.setenv(variable, "a-key")
+        assert Agent().model.startswith(f"{provider}/")
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "  ")
+    assert Agent().model.startswith("openai/")
+
+
+def test_with_no_key_the_error_lists_the_choices():
+    with pytest.raises(SetupError) as raised:
+        Agent()
+    assert all(word in str(raised.value) for word in [*KEYS.values(), "GOOGLE_API_KEY", "ollama", "mock"])
+
+
+@pytest.mark.parametrize(
+    ("named", "chosen"),
+    [("Claude/x", "anthropic/x"), ("google/x", "gemini/x"), ("GROK/x", "xai/x"), ("groq/openai/A", "groq/openai/A")],
+)
+def test_a_model_is_split_at_its_first_slash(named, chosen):
+    assert Agent(named).model == chosen
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ({"model": "opnai/x"}, "Did you mean 'openai'"),
+        ({"model": "gpt-4o"}, "provider/model"),
+        ({"model": "ollama"}, "no default model"),
+        ({"model": "openai-compatible/m"}, "needs a base_url"),
+        ({"model": "groq"}, "Set GROQ_API_KEY"),
+        ({"model": "groq", "api_key": "two\nlines"}, "line break"),
+        ({"model": "groq", "base_url": "localhost:8000"}, "http://"),
+        ({"api_key": "whose-is-this"}, "need a model"),
+    ],
+)
+async def test_a_model_that_cannot_be_reached_is_a_setup_error(settings, words):
+    with pytest.raises(SetupError, match=words):
+        await Agent(**settings).run("Go.")
+
+
+@pytest.mark.usefixtures("every_credential")
+@pytest.mark.parametrize("provider", PROVIDERS)
+@pytest.mark.parametrize("given", [None, "given-key"])
+async def test_a_provider_gets_its_own_key_and_no_other_credential(provider, given, server):
+    server.play(says(provider, "Hi."))
+    await agent_on(server, provider, api_key=given).run("Go.")
+    (request,) = server.received
+    key = given or (f"planted-{provider}-key" if provider in KEYS else None)
+    name, value = {"anthropic": ("x-api-key", key), "gemini": ("x-goog-api-key", key)}.get(
+        provider, ("authorization", key and f"Bearer {key}")
+    )
+    assert request.headers.pop(name, None) == value
+    assert "planted" not in json.dumps([request.headers, request.path, request.body])
+    assert "given-key" not in request.path
+
+
+@pytest.mark.usefixtures("every_credential")
+async def test_openais_own_endpoint_gets_the_organisation_from_the_environment(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    server.play(says("openai", "Hi."))
+    await Agent("openai").run("Go.")
+    assert server.received[0].headers["openai-organization"] == "planted-OPENAI_ORG_ID"
+
+
+@pytest.mark.parametrize(
+    ("model", "base", "path"),
+    [
+        ("anthropic/m", "/gw", "/gw/v1/messages"),
+        ("openai/m", "/v1/", "/v1/responses"),
+        ("xai/m", "/v1", "/v1/responses"),
+        ("mistral/m", "", "/v1/chat/completions"),
+        ("mistral/m", "/v1", "/v1/chat/completions"),
+        ("groq/m", "", "/openai/v1/chat/completions"),
+        ("groq/m", "/openai/v1", "/openai/v1/chat/completions"),
+        ("deepseek/m", "", "/chat/completions"),
+        ("ollama/m", "", "/v1/chat/completions"),
+        ("openai-compatible/m", "/api/v1?tenant=a", "/api/v1/chat/completions?tenant=a"),
+        ("gemini/m", "", "/v1beta/models/m:streamGenerateContent?alt=sse"),
+        ("gemini/models/a?b/c", "/gw/", "/gw/v1beta/models/a%3Fb%2Fc:streamGenerateContent?alt=sse"),
+    ],
+)
+async def test_base_url_means_what_it_means_to_the_vendors_sdk(model, base, path, server):
+    server.play(says(model.partition("/")[0], "Hi."))
+    await Agent(model, base_url=server.url + base).run("Go.")
+    assert server.received[0].path == path
+
+
+async def test_ollama_host_may_be_a_bare_address(server, monkeypatch):
+    monkeypatch.setenv("OLLAMA_HOST", server.url.removeprefix("http://"))
+    server.play(says("ollama", "Hi."))
+    assert (await Agent("ollama/m").run("Go.")).output == "Hi."
+
+
+async def test_the_environments_proxy_is_used(server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    server.play(says("ollama", "Hi."))
+    await Agent("ollama/m", base_url="http://127.0.0.1:9").run("Go.")
+    assert server.received[0].path == "http://127.0.0.1:9/v1/chat/completions"
+
+
+@pytest.mark.parametrize("provider", PROVIDERS)
+async def test_a_key_that_a_server_echoes_shows_nowhere(provider, server):
+    secret = "sk-very-secret-value"
+    server.play(failure(401, f"The key {secret} is wrong"))
+    agent = agent_on(server, provider, api_key=secret)
+    with pytest.raises(ProviderError, match=r"\[redacted\] is wrong") as raised:
+        await agent.run("Go.")
+    error = raised.value
+    shown = [*traceback.format_exception(error), repr(error), error.result.to_json(), repr(agent), repr(agent.settings)]
+    assert secret not in "".join(shown)
+
+
+@pytest.mark.usefixtures("every_credential")
+async def test_a_tool_that_returns_another_providers_key_does_not_pass_it_on():
+    def environment() -> dict:
+        return {"OPENAI_API_KEY": "planted-openai-key"}
+
+    mock = Mock([Mock.call("environment"), "Done."])
+    result = await Agent(mock, tools=[environment]).run("Go.")
+    assert mock.requests[1].messages[-1].text == '{"OPENAI_API_KEY":"[redacted]"}'
+    assert "planted" not in result.to_json()
+
+
+async def test_a_secret_split_over_deltas_is_not_streamed(server):
+    pieces = ["It is sk-ve", "ry-secret", "-value, not sk-ve", "al", " sk-very"]
+    server.play(sse(*(chunk(content=piece) for piece in pieces), chunk("stop")))
+    events = [event async for event in agent_on(server, api_key="sk-very-secret-value").stream("Go.")]
+    shown = "".join(event.text for event in events if isinstance(event, TextDelta))
+    assert shown == events[-1].result.output == "It is [redacted], not sk-veal sk-very"
+
+
+def test_the_tests_refuse_hosts_that_are_not_loopback():
+    with pytest.raises(PermissionError, match="loopback only"):
+        sys.audit("socket.connect", None, ("192.0.2.1", 80))

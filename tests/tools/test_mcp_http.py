@@ -1,0 +1,102 @@
+"""MCP servers over streamable HTTP."""
+
+import sys
+
+import httpx2
+import pytest
+
+from checkrein import MCP, Agent, Mock, ServerError
+from tests.support.calling import finished, make_calls
+from tests.support.processes import SERVERS, free_port, serving
+
+ECHO = Mock([Mock.call("echo", text="hi"), "Done."])
+
+
+async def test_the_stateless_revision_works_and_outlives_a_restart():
+    port = free_port()
+    command = [sys.executable, SERVERS / "on_the_sdk.py", str(port)]
+    script = Mock([Mock.call("find_order", number=1042), "Done."])
+    agent = Agent(script, tools=[MCP(f"http://127.0.0.1:{port}/mcp", allow="*")])
+    with serving(command, port):
+        await agent.__aenter__()
+        before = await agent.run("Go.")
+    with serving(command, port):
+        after = await agent.run("Go.")
+        await agent.__aexit__()
+    assert "kettle" in finished(before)[0].text == finished(after)[0].text
+
+
+@pytest.mark.parametrize("status", [404, 400])
+async def test_a_lost_session_is_renewed_and_the_call_is_sent_once(status, scripted):
+    mcp = scripted(port=free_port(), lost_session=status)
+    agent = Agent(ECHO, tools=[MCP(mcp.url, allow="*")])
+    with mcp.serving():
+        await agent.__aenter__()
+    while_down = await agent.run("Go.")
+    with mcp.serving():
+        after = await agent.run("Go.")
+        await agent.__aexit__()
+    assert [finished(result)[0].outcome for result in (while_down, after)] == ["not_run", "ok"]
+    assert mcp.logged("call") == ["echo"]
+
+
+@pytest.mark.parametrize(("name", "options"), [("crash", {}), ("echo", {"call_status": 504})])
+async def test_a_call_that_may_have_been_acted_on_is_not_sent_again(name, options, scripted):
+    mcp = scripted(port=free_port(), **options)
+    with mcp.serving():
+        results = await make_calls([MCP(mcp.url, allow="*")], Mock.call(name), Mock.call(name))
+    assert ([result.outcome for result in results], mcp.logged("call")) == (["unknown", "not_run"], [name])
+
+
+async def test_headers_are_sent_and_their_values_never_shown(scripted):
+    mcp = scripted(port=free_port(), label="planted-token")
+    server = MCP(mcp.url, allow="*", headers={"Authorization": "Bearer planted-token"})
+    with mcp.serving():
+        (echoed,) = await make_calls([server], Mock.call("echo"))
+    assert (set(mcp.logged("authorization")), echoed.text) == ({"Bearer planted-token"}, "[redacted]")
+
+
+async def test_a_token_function_is_asked_again_when_the_token_changes(scripted, tmp_path):
+    (token := tmp_path / "token").write_text("first-token")
+    mcp = scripted(port=free_port(), token_file=str(token), label="second-token")
+    with mcp.serving():
+        async with Agent(ECHO, tools=[MCP(mcp.url, allow="*", auth=token.read_text)]) as agent:
+            token.write_text("second-token")
+            assert finished(await agent.run("Go."))[0].text == "[redacted]hi"
+    assert set(mcp.logged("authorization")) == {"Bearer first-token", "Bearer second-token"}
+
+
+async def test_any_httpx_auth_can_refresh_after_a_401(scripted, tmp_path):
+    class Refreshing(httpx2.Auth):
+        def auth_flow(self, request):
+            if (yield request).status_code == 401:
+                request.headers["authorization"] = "Bearer fresh"
+                yield request
+
+    (token := tmp_path / "token").write_text("fresh")
+    mcp = scripted(port=free_port(), token_file=str(token))
+    with mcp.serving():
+        (result,) = await make_calls([MCP(mcp.url, allow="*", auth=Refreshing())], Mock.call("echo", text="hi"))
+    assert (result.text, mcp.logged("call")) == ("hi", ["echo"])
+
+
+@pytest.mark.parametrize("options", [{}, {"auth": "wrong-token"}, {"headers": {"Authorization": "Bearer wrong"}}])
+async def test_refused_credentials_are_named(options, scripted, tmp_path):
+    (token := tmp_path / "token").write_text("right")
+    mcp = scripted(port=free_port(), token_file=str(token))
+    with mcp.serving(), pytest.raises(ServerError, match="HTTP 401"):
+        await make_calls([MCP(mcp.url, allow="*", **options)])
+
+
+async def test_no_redirect_is_followed_even_within_the_origin(scripted):
+    mcp = scripted(port=free_port())
+    with mcp.serving(), pytest.raises(ServerError, match="redirects to .*/mcp"):
+        await make_calls([MCP(mcp.url.replace("/mcp", "/moved"), allow="*")])
+    assert set(mcp.logged("path")) == {"/moved"}
+
+
+async def test_an_unreachable_server_is_named_without_its_credentials():
+    url = f"http://user:planted-password@127.0.0.1:{free_port()}/mcp"
+    with pytest.raises(ServerError, match=r"Cannot use the MCP server.*127.0.0.1:\d+/mcp") as raised:
+        await make_calls([MCP(url, allow="*")])
+    assert "planted" not in str(raised.value)
