@@ -102,6 +102,23 @@ async def test_broken_arguments_never_run_and_never_go_back_as_they_came(argumen
     assert arguments[:100] in results_in(server.bodies[1])[0][1]
 
 
+async def test_responses_items_without_an_index_or_an_id_stay_apart(server, add):
+    items = [
+        {"type": "function_call", "call_id": "a", "name": "add"},
+        {"type": "function_call", "call_id": "b", "name": "add"},
+    ]
+    stream = []
+    for item, arguments in zip(items, [ONE_TWO, THREE_FOUR], strict=True):
+        stream += [
+            {"type": "response.output_item.added", "item": item},
+            {"type": "response.function_call_arguments.delta", "item_id": item["call_id"], "delta": arguments},
+            {"type": "response.output_item.done", "item": item | {"arguments": arguments}},
+        ]
+    server.play(sse(*stream, {"type": "response.completed", "response": {}}), says("openai", "Done."))
+    await agent_on(server, "openai", tools=[add]).run("Add.")
+    assert results_in(server.bodies[1]) == [("a", "3"), ("b", "7")]
+
+
 async def test_usage_repeated_on_every_chunk_is_counted_once(server):
     counted = [chunk(content="x") | {"usage": {"prompt_tokens": 10, "completion_tokens": n}} for n in range(1, 51)]
     server.play(sse(*counted, chunk("stop"), "[DONE]"))

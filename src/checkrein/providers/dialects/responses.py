@@ -131,7 +131,9 @@ class _Decoder:
             self._reply.write(self._draft(kind, frame.get("output_index", frame.get("item_id"))), frame["delta"])
         elif event in ("response.output_item.added", "response.output_item.done"):
             item = frame["item"]
-            self._read_item(item, frame.get("output_index", item.get("id")), whole=event.endswith("done"))
+            # llama.cpp gives no index, and names a call by its `call_id` alone.
+            place = frame.get("output_index", item.get("id") or item.get("call_id"))
+            self._read_item(item, place, whole=event.endswith("done"))
         elif event in ("response.completed", "response.incomplete", "response.failed"):
             self._end(event, frame["response"])
         elif event == "error":
