@@ -8,11 +8,10 @@ else:
 
     def __getattr__(name):
         """The public names load on first use, so that `checkrein --help` starts at once."""
-        if name.startswith("_") and name != "__all__":
-            raise AttributeError(f"module 'checkrein' has no attribute {name!r}")
-        import checkrein._public as _public
+        if name[0].isupper() or name in ("tool", "__all__"):  # Not submodules, which Python also asks for here.
+            import checkrein._public as public
 
-        globals().update({public: getattr(_public, public) for public in _public.__all__}, __all__=_public.__all__)
+            globals().update({each: getattr(public, each) for each in public.__all__}, __all__=public.__all__)
         if name not in globals():
             raise AttributeError(f"module 'checkrein' has no attribute {name!r}")
         return globals()[name]

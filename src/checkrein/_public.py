@@ -1,17 +1,33 @@
 """Every name that users import from `checkrein`."""
 
 from .agent import Agent
+from .answer.completion import Completion, Confidence
+from .answer.guardrails import Check, Judge, Length, Regex, Schema, Verdict
 from .chat import Chat
 from .errors import ChatBusy, CheckreinError, NoOutput, ProviderError, ServerError, SetupError, ToolError
 from .events import (
+    AnswerRejected,
+    ApprovalDecided,
+    ApprovalRequested,
+    AssertionFailed,
+    ContextShrunk,
+    Emitted,
     Event,
+    GuardrailEscalation,
+    GuardrailFailed,
+    GuardrailPassed,
+    LimitReached,
+    Logged,
     ModelRequested,
     ModelResponded,
+    QuestionAnswered,
+    QuestionAsked,
     RequestFailed,
     RequestRetried,
     RunEnded,
     RunStarted,
     Status,
+    SubAgentEvent,
     TextDelta,
     ThinkingDelta,
     ToolFinished,
@@ -19,8 +35,9 @@ from .events import (
 )
 from .messages import Media, Message, ToolCall, Usage
 from .providers.mock import Mock, MockCall, MockTurn
+from .providers.prices import Price
 from .result import Result, RunFinished
-from .settings import Network, Price
+from .settings import Limits, Network
 from .stream import Stream
 from .tools.base import Tool
 from .tools.function import tool
@@ -29,10 +46,27 @@ from .tools.mcp.settings import MCP
 __all__ = [
     "MCP",
     "Agent",
+    "AnswerRejected",
+    "ApprovalDecided",
+    "ApprovalRequested",
+    "AssertionFailed",
     "Chat",
     "ChatBusy",
+    "Check",
     "CheckreinError",
+    "Completion",
+    "Confidence",
+    "ContextShrunk",
+    "Emitted",
     "Event",
+    "GuardrailEscalation",
+    "GuardrailFailed",
+    "GuardrailPassed",
+    "Judge",
+    "Length",
+    "LimitReached",
+    "Limits",
+    "Logged",
     "Media",
     "Message",
     "Mock",
@@ -44,16 +78,21 @@ __all__ = [
     "NoOutput",
     "Price",
     "ProviderError",
+    "QuestionAnswered",
+    "QuestionAsked",
+    "Regex",
     "RequestFailed",
     "RequestRetried",
     "Result",
     "RunEnded",
     "RunFinished",
     "RunStarted",
+    "Schema",
     "ServerError",
     "SetupError",
     "Status",
     "Stream",
+    "SubAgentEvent",
     "TextDelta",
     "ThinkingDelta",
     "Tool",
@@ -62,5 +101,6 @@ __all__ = [
     "ToolFinished",
     "ToolStarted",
     "Usage",
+    "Verdict",
     "tool",
 ]

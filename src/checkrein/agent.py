@@ -5,26 +5,66 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import replace
-from typing import Any, Generic, Literal, Self
+from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
+from .answer.completion import Completion
+from .answer.guardrails import Guardrail, Verdict
+from .assembly import assemble
 from .chat import Chat
-from .errors import SetupError
+from .errors import SetupError, did_you_mean
+from .events import ApprovalRequested, QuestionAsked, Status
 from .messages import Prompt
-from .providers.choice import choose_model
 from .providers.mock import Mock
-from .providers.table import PROVIDERS, key_from_environment
-from .redaction import Secrets
+from .providers.model import ToolSpec
+from .providers.prices import Price
+from .redaction import well_formed
 from .result import OutputT, Result
-from .run.context import Plan, Run
+from .run.budget import LimitHit
+from .run.context import Run, visible
 from .run.loop import execute
-from .run.pool import Pool
-from .settings import Network, Price, Settings
+from .run.verdict import check_guardrails
+from .settings import Limits, Network, Settings
+from .skills import SkillPaths
 from .stream import Stream
 from .threads import run_blocking
-from .tools.base import Tool
-from .tools.function import function_tool
 from .tools.mcp.settings import MCPSettings
-from .tools.toolbox import name_tools
+
+T = TypeVar("T")
+
+
+class AgentOptions(TypedDict, total=False):
+    """The keywords of `Agent`. docs/settings.md describes each."""
+
+    system: str | None
+    tools: "Iterable[Callable[..., Any] | str | MCPSettings | Agent[Any]]"
+    skills: SkillPaths
+    name: str
+    description: str
+    base_url: str | None
+    api_key: str | None
+    client: Any
+    max_turns: int
+    max_tokens: int | None
+    temperature: float | None
+    tool_choice: Literal["auto", "required", "none"]
+    stop_sequences: Sequence[str]
+    extended_thinking: bool
+    thinking_budget: int | None
+    prompt_cache: bool
+    max_result_chars: int
+    price: Price | Mapping[str, float] | None
+    network: Network | Mapping[str, float]
+    limits: Limits | Mapping[str, Any]
+    completion: Completion | Mapping[str, Any] | Literal["explicit", "natural"] | None
+    guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[[str], Any]]
+    guardrail_retries: int
+    output_retries: int
+    ask: Sequence[str]
+    on_approval: Callable[[ApprovalRequested], Any] | None
+    on_prompt: Callable[[QuestionAsked], Any] | None
+    root: str | os.PathLike[str]
+    protect: Sequence[str | os.PathLike[str]]
+    depth_limit: int
 
 
 class Agent(Generic[OutputT]):
@@ -36,37 +76,24 @@ class Agent(Generic[OutputT]):
 
     __slots__ = ("__weakref__", "_holds", "_plan", "_prompt")
 
+    @overload
     def __init__(
-        self: "Agent[str]",
-        model: str | Mock | None = None,
-        *,
-        system: str | None = None,
-        tools: Iterable[Callable[..., Any] | MCPSettings] = (),
-        base_url: str | None = None,
-        api_key: str | None = None,
-        client: Any = None,
-        max_turns: int = 10,
-        max_tokens: int | None = None,
-        temperature: float | None = None,
-        tool_choice: Literal["auto", "required", "none"] = "auto",
-        stop_sequences: Sequence[str] = (),
-        extended_thinking: bool | None = None,
-        thinking_budget: int | None = None,
-        prompt_cache: bool = True,
-        max_result_chars: int = 50_000,
-        price: Price | Mapping[str, float] | None = None,
-        network: Network | Mapping[str, float] | None = None,
-    ) -> None:
-        given = locals()
-        settings = Settings(**{name: given[name] for name in Settings.model_fields})
-        sources = _tool_sources(tools)
-        if settings.tool_choice == "required" and not sources:
-            raise SetupError("tool_choice is 'required', but the agent has no tools.", setting=("tool_choice",))
-        # Every provider's key, not just this one's: a tool that prints the environment must not pass them on.
-        secrets = Secrets([api_key, *map(key_from_environment, PROVIDERS)])
-        secrets.add(*(secret for source in sources if isinstance(source, MCPSettings) for secret in source.secrets()))
-        chosen = choose_model(model, settings, client)
-        self._plan = Plan(settings, chosen, Pool(chosen, sources, secrets), secrets)
+        self: "Agent[str]", model: str | Mock | None = None, *, output: None = None, **options: Unpack[AgentOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Agent[T]", model: str | Mock | None = None, *, output: type[T], **options: Unpack[AgentOptions]
+    ) -> None: ...
+    @overload
+    def __init__(
+        self: "Agent[Any]", model: str | Mock | None = None, *, output: object, **options: Unpack[AgentOptions]
+    ) -> None: ...
+    def __init__(self, model: str | Mock | None = None, *, output: Any = None, **options: Unpack[AgentOptions]) -> None:
+        for name in options.keys() - AgentOptions.__optional_keys__ - Settings.elsewhere.keys():
+            raise SetupError(
+                f"Agent has no setting {name!r}.{did_you_mean(name, ['output', *AgentOptions.__optional_keys__])}"
+            )
+        self._plan = assemble(model, output=output, **options)
         self._prompt: str | None = None
         self._holds: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[Any]]] = {}
 
@@ -114,15 +141,40 @@ class Agent(Generic[OutputT]):
     def chat(self, history: Iterable[Mapping[str, Any]] | None = None) -> Chat[OutputT]:
         return Chat(self._plan, () if history is None else history)
 
-    async def offered_tools(self) -> list[Tool]:
+    async def offered_tools(self) -> list[ToolSpec]:
         """The tools as the model is told of them. This starts the servers, but needs no key and calls no model."""
         with self._plan.presenting_errors():
             async with self._plan.pool.open_tools() as tools:
-                redact = self._plan.secrets.redact
-                return [replace(tool, description=redact(tool.description)) for tool in tools.values()]
+                offered = [
+                    *visible(tools, self.settings.depth_limit).values(),
+                    *filter(None, [self._plan.finishing.tool]),
+                ]
+                return [replace(tool, description=self._plan.secrets.redact(tool.description)) for tool in offered]
 
-    def offered_tools_sync(self) -> list[Tool]:
+    def offered_tools_sync(self) -> list[ToolSpec]:
         return run_blocking(self.offered_tools())
+
+    async def check_guardrails(self, text: str) -> Verdict:
+        """What this agent's guardrails make of a text. Judges are really asked, within the agent's limits."""
+        run = Run(self._plan, "Check the guardrails.")
+        run.note(run.start)
+        try:
+            return self._plan.secrets.scrub(await check_guardrails(run, well_formed(text)))
+        except LimitHit as hit:
+            raise SetupError(hit.reason) from None
+
+    def check_guardrails_sync(self, text: str) -> Verdict:
+        return run_blocking(self.check_guardrails(text))
+
+    def determine_status(self, text: str = "", *, completed: bool = False, confidence: float | None = None) -> Status:
+        """The status of an answer, before guardrails and retries.
+
+        `completed` says that it came through the finishing tool, which giving a `confidence` implies.
+        """
+        if confidence is not None and not 0 <= confidence <= 1:
+            raise SetupError(f"confidence is from 0 to 1, not {confidence}.")
+        signalled = completed or confidence is not None
+        return self._plan.finishing.completion.grade(text, signalled=signalled, confidence=confidence).status
 
     def _new_run(self, prompt: Prompt | None, run_id: str | None) -> Run:
         return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id)
@@ -149,15 +201,3 @@ class Agent(Generic[OutputT]):
 
     def __repr__(self) -> str:
         return f"Agent({self.model!r})"
-
-
-def _tool_sources(tools: Iterable[Any]) -> list[Tool | MCPSettings]:
-    if isinstance(tools, str | MCPSettings) or not isinstance(tools, Iterable):
-        raise SetupError("tools must be a list, even of one.")
-    sources: list[Tool | MCPSettings] = []
-    for given in tools:
-        if not (isinstance(given, MCPSettings) or callable(given)):
-            raise SetupError(f"A tool is a function or an MCP server; got {type(given).__name__}.")
-        sources.append(given if isinstance(given, MCPSettings) else function_tool(given))
-    name_tools([source for source in sources if isinstance(source, Tool)])  # Refuses two of one name.
-    return sources

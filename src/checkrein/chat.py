@@ -9,9 +9,12 @@ from typing import Any, Generic
 from .errors import ChatBusy
 from .history import dump_history, load_history, load_message, pair_calls
 from .messages import Message, Prompt, Text, user_message
+from .providers.model import Thread
 from .result import OutputT, Result
-from .run.context import Plan, Run
+from .run.context import Run
+from .run.conversation import Conversation
 from .run.loop import execute
+from .run.plan import Plan
 from .run.state import State
 from .stream import Stream
 from .threads import run_blocking
@@ -23,6 +26,8 @@ class Chat(Generic[OutputT]):
     def __init__(self, plan: Plan, history: Iterable[Mapping[str, Any]] = ()) -> None:
         self._plan = plan
         self._messages = plan.secrets.scrub(pair_calls(load_history(history)))
+        self._whole_results: dict[str, str] = {}
+        self._thread = Thread()
         self._turn_count = 0
         self._in_use = threading.Lock()
         self._sending: tuple[Run, asyncio.Event] | None = None
@@ -63,20 +68,21 @@ class Chat(Generic[OutputT]):
 
     def clear_history(self) -> None:
         with self._exclusive():
-            self._messages, self._turn_count = [], 0
+            self._messages, self._whole_results, self._turn_count = [], {}, 0
 
     async def _execute(self, run: Run) -> Result[OutputT]:
         if self._sending and self._sending[0].abandoned:  # As after a `break` out of a stream.
             await self._sending[1].wait()
         with self._exclusive():
-            run.state = State(self._messages)
+            run.state = State(Conversation(self._messages, self._whole_results))
+            run.family.thread = self._thread
             self._sending = run, (over := asyncio.Event())
             try:
                 result = await execute(run)
                 self._turn_count += result.ok
                 return result
             finally:
-                self._messages, self._sending = run.state.history(), None
+                self._messages, self._sending = run.state.conversation.history(), None
                 over.set()
 
     @contextmanager

@@ -26,6 +26,8 @@ Status = Literal[
     "paused",
     "cancelled",
 ]
+Limit = Literal["turns", "tokens", "cost", "duration"]
+RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls"]
 OK_STATUSES = frozenset({"natural_completion", "explicit_completion", "high_confidence", "flagged_for_review"})
 
 
@@ -56,17 +58,32 @@ class Recorded(Event, frozen=True, kw_only=True):
 
     at: float = field(default_factory=time.time)
 
+    @property
+    def innermost(self) -> "Recorded":
+        """The event itself or, for a `SubAgentEvent`, what happened in the sub-agent."""
+        return self.event.innermost if isinstance(self, SubAgentEvent) else self
+
 
 class RunStarted(Recorded, frozen=True):
     run_id: str
     model: str
     prompt: Message
+    finishing_tool: str | None = None
+    holds_answers: bool = False
+    """Text reaches the deltas only once it is accepted."""
+    guarded: bool = False
 
 
 class ModelRequested(Recorded, frozen=True):
     """A request is about to be sent."""
 
     turn: int
+    max_tokens: int | None = None
+    clamped_by: Limit | None = None
+    """The limit that lowered `max_tokens`, if one did."""
+    reserved_usd: float = 0
+    """The most that the request can cost. Counted only under a cost ceiling, as is `size`."""
+    size: int = 0
 
 
 class ModelResponded(Recorded, frozen=True):
@@ -74,6 +91,8 @@ class ModelResponded(Recorded, frozen=True):
     finish: Finish
     usage: Usage
     cost_usd: float | None
+    released_usd: float = 0
+    """How much of the reservation is handed back."""
 
     @property
     def text(self) -> str:
@@ -94,6 +113,7 @@ class RequestFailed(Recorded, frozen=True):
     reason: str
     usage: Usage
     cost_usd: float | None
+    released_usd: float
 
 
 class RequestRetried(RequestFailed, frozen=True):
@@ -124,6 +144,103 @@ class ToolFinished(Recorded, frozen=True):
     """How many characters the model saw, if not all."""
 
 
+class ApprovalRequested(Recorded, frozen=True):
+    """A call waits for a person. `on_approval` is given this event."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class ApprovalDecided(Recorded, frozen=True):
+    call_id: str
+    approved: bool
+    note: str = ""
+
+
+class QuestionAsked(Recorded, frozen=True):
+    """The model asks a person something. `on_prompt` is given this event."""
+
+    call_id: str
+    message: str
+    default: str | None = None
+
+
+class QuestionAnswered(Recorded, frozen=True):
+    call_id: str
+    answer: str | None
+
+
+class Logged(Recorded, frozen=True):
+    level: str
+    message: str
+
+
+class Emitted(Recorded, frozen=True):
+    name: str
+    payload: Any = None
+
+
+class AssertionFailed(Recorded, frozen=True):
+    message: str
+
+
+class Cut(Struct, frozen=True):
+    """Which result of which message is shrunk, and to how many characters."""
+
+    message: int
+    result: int
+    keep: int
+
+
+class ContextShrunk(Recorded, frozen=True):
+    """The conversation did not fit the model, so tool results in it were cut."""
+
+    cuts: tuple[Cut, ...]
+
+
+class GuardrailPassed(Recorded, frozen=True):
+    id: str
+    kind: str
+
+
+class GuardrailFailed(Recorded, frozen=True):
+    id: str
+    kind: str
+    message: str
+    on_failure: Literal["retry", "escalate", "fail"]
+
+
+class GuardrailEscalation(Recorded, frozen=True):
+    id: str
+    kind: str
+    message: str
+
+
+class AnswerRejected(Recorded, frozen=True):
+    """The last response was not accepted, and the model gets `feedback` and another turn."""
+
+    cause: RejectionCause
+    feedback: str
+
+
+class LimitReached(Recorded, frozen=True):
+    limit: Limit
+    reason: str
+    action: str
+
+
+class SubAgentEvent(Recorded, frozen=True):
+    """An event of a sub-agent or a judge, whose id is `parent/call`."""
+
+    run_id: str
+    event: Recorded
+
+
 class RunEnded(Recorded, frozen=True):
     status: Status
     reason: str = ""
+    answer: str | None = None
+    """The answer, if there is one that passed the guardrails."""
+    confidence: float | None = None

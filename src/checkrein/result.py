@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import msgspec
+import pydantic_core
 
 from .errors import NoOutput
 from .events import OK_STATUSES, Event, Recorded, Status
@@ -15,7 +16,17 @@ OutputT = TypeVar("OutputT", covariant=True)
 
 _JSON_FIELDS = (
     *("run_id", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
-    *("guardrails_passed", "usage", "cost_usd", "messages", "media", "events", "evidence", "waiting_for"),
+    *(
+        "guardrails_passed",
+        "usage",
+        "cost_usd",
+        "unreported_usd",
+        "messages",
+        "media",
+        "events",
+        "evidence",
+        "waiting_for",
+    ),
 )
 
 
@@ -26,7 +37,7 @@ class Result(Generic[OutputT]):
     run_id: str
     status: Status
     reason: str
-    """Why the run is not ok, in words; empty if it is."""
+    """Why the run is not ok, or is flagged, in words."""
     text: str
     thinking: str
     turns: int
@@ -34,9 +45,11 @@ class Result(Generic[OutputT]):
     cost_usd: float | None
     media: list[Media]
     events: list[Recorded]
-    confidence: float | None = None
-    retry_count: int = 0
-    guardrails_passed: bool = True
+    confidence: float | None
+    retry_count: int
+    guardrails_passed: bool
+    unreported_usd: float
+    """Under a cost ceiling, what is still reserved for requests whose usage never arrived."""
     evidence: list[Any] = field(default_factory=list)
     waiting_for: list[Any] = field(default_factory=list)
     _output: OutputT
@@ -62,7 +75,11 @@ class Result(Generic[OutputT]):
 
     def to_json(self) -> str:
         fields = {name: getattr(self, name) for name in _JSON_FIELDS}
-        return msgspec.json.encode({**fields, "output": self._output if self.ok else None}).decode()
+        try:
+            output = pydantic_core.to_jsonable_python(self._output, serialize_unknown=True) if self.ok else None
+        except ValueError:
+            output = self.text
+        return msgspec.json.encode({**fields, "output": output}).decode()
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(self.to_json(), type=dict[str, Any])

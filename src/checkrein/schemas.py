@@ -1,20 +1,30 @@
-"""Checks JSON against a JSON Schema that may come from a stranger."""
+"""Reads JSON strictly, and checks it against a JSON Schema that may come from a stranger."""
 
 from itertools import islice
 from typing import Any
 
+import jiter
 import jsonschema_rs
+import msgspec
 
 _MOST_PROBLEMS = 10
 _LONGEST_PROBLEM = 300
 
 
+def parse_json(text: str, expected: Any = Any) -> Any:
+    """Strict JSON, or `ValueError`. Nothing is repaired: a guess could run the wrong action."""
+    encoded = text.encode()
+    jiter.from_json(encoded, catch_duplicate_keys=True)  # Also bounds nesting; msgspec bounds numbers.
+    return msgspec.json.decode(encoded, type=expected)
+
+
 class Schema:
     """A compiled schema. Raises `ValueError` if it is not one, or refers to another document."""
 
-    def __init__(self, schema: dict[str, Any]) -> None:
+    def __init__(self, schema: dict[str, Any], *, quote_values: bool = True) -> None:
+        mask = None if quote_values else "the value"
         try:
-            self._validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False)
+            self._validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False, mask=mask)
         except jsonschema_rs.ValidationError as error:
             raise ValueError(_describe(error)) from None
         except jsonschema_rs.ReferencingError as error:

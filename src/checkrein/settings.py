@@ -1,23 +1,17 @@
 """An agent's settings, as both Python and agent files give them."""
 
-from typing import Annotated, Literal, Self
+from pathlib import Path
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from .validation import AnyCase, HttpUrl, Names, Number, Options, Seconds
+from .answer.completion import Completion
+from .answer.guardrails import AnyGuardrail
+from .providers.prices import Price
+from .validation import AnyCase, HttpUrl, Names, Number, Options, Seconds, shorthand
 
-Rate = Annotated[Number, Field(ge=0)]
-
-
-class Price(Options):
-    """US dollars per million tokens."""
-
-    input: Rate
-    output: Rate
-    cached_input: Rate | None = None
-    """Input read from the provider's cache. Defaults to `input`."""
-    cache_write: Rate | None = None
-    """Input written to the provider's cache. Defaults to `input`."""
+DEFAULT_MAX_TOKENS = 8192
+DEFAULT_MAX_TURNS = 10
 
 
 class Network(Options):
@@ -34,17 +28,59 @@ class Network(Options):
     """The most time spent waiting between the repeats of one request."""
 
 
+class OnLimitReached(Options):
+    action: Annotated[Literal["complete_partial", "fail", "escalate"], AnyCase] = "complete_partial"
+    """The run ends with the limit's own status, as failed, or as escalated."""
+    message: str | None = None
+    """Put at the start of the result's reason."""
+    save_progress: bool = True
+    """Always true: the result holds all the work and usage."""
+
+    @model_validator(mode="after")
+    def _keeps_progress(self) -> Self:
+        if not self.save_progress:
+            raise ValueError("save_progress cannot be turned off: a result always holds the work so far")
+        return self
+
+
+class Limits(Options):
+    """Limits on one run, its retries, judges and sub-agents included. 0 means no limit."""
+
+    max_turns: Annotated[int, Field(ge=0)] = 0
+    """The run's own model calls."""
+    max_tokens: Annotated[int, Field(ge=0)] = 0
+    """Input plus output."""
+    max_cost_usd: Annotated[Number, Field(ge=0)] = 0
+    """A ceiling that is never passed."""
+    max_duration_secs: Annotated[Number, Field(ge=0)] = 0
+    on_limit_reached: Annotated[OnLimitReached, shorthand("action", OnLimitReached)] = Field(
+        default_factory=OnLimitReached
+    )
+
+
 class Settings(Options):
     """The settings that are plain data."""
 
+    elsewhere: ClassVar = {
+        "token_budget": " Use limits.max_tokens.",
+        "scope": " Name the built-ins in `tools`.",
+        "instructions": " Use `system`.",
+        "output_type": " Use `output`.",
+        "structured": " Use `output`.",
+    }
+
+    name: str | None = None
+    """The agent's name as another agent's tool."""
+    description: str | None = None
+    """What another agent is told of this one."""
     system: str | None = None
     """The system prompt."""
     base_url: HttpUrl | None = None
     """Where the provider's API is, as that vendor's SDK would take it."""
     api_key: SecretStr | None = None
     """Replaces the provider's environment variable."""
-    max_turns: Annotated[int, Field(ge=1, le=100)] = 10
-    """The most model calls in one run."""
+    max_turns: Annotated[int, Field(ge=1, le=100)] | None = None
+    """The most model calls in one run: 10, unless this or limits.max_turns is set."""
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     """The most output tokens of one model call, thinking included."""
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
@@ -62,6 +98,21 @@ class Settings(Options):
     price: Price | None = None
     """Replaces the built-in price list."""
     network: Network = Field(default_factory=Network)
+    limits: Limits = Field(default_factory=Limits)
+    completion: Annotated[Completion, shorthand("mode", Completion)] | None = None
+    guardrails: tuple[AnyGuardrail, ...] = ()
+    guardrail_retries: Annotated[int, Field(ge=0)] = 2
+    """How often an answer that a guardrail rejects goes back to the model."""
+    output_retries: Annotated[int, Field(ge=0)] = 2
+    """How often a result of the wrong type goes back to the model."""
+    ask: Names = ()
+    """Built-ins, functions and agents that need a person's approval for every call."""
+    root: Path | None = None
+    """The folder that the file tools stay in. By default, the working folder."""
+    protect: tuple[Path, ...] = ()
+    """Files and folders, from the root, that write and edit may not change."""
+    depth_limit: Annotated[int, Field(ge=1, le=10)] = 3
+    """How many levels of agents spawn_agent may make, this one included."""
 
     @model_validator(mode="after")
     def _thinking_fits(self) -> Self:
@@ -70,6 +121,10 @@ class Settings(Options):
         if self.thinking_budget and self.max_tokens and self.thinking_budget >= self.max_tokens:
             raise ValueError(f"thinking_budget ({self.thinking_budget}) must be below max_tokens ({self.max_tokens})")
         return self
+
+    @property
+    def turn_limit(self) -> int:
+        return min(filter(None, [self.max_turns, self.limits.max_turns]), default=DEFAULT_MAX_TURNS)
 
     @property
     def thinking_tokens(self) -> int:

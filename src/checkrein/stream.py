@@ -52,12 +52,12 @@ class Stream(Generic[OutputT]):
         self._execute = execute
         self._task: asyncio.Task[Result[OutputT]] | None = None
         self._over = False
-        self._channel = run.listener = _Channel()
+        self._channel = run.family.listener = _Channel()
 
     @property
     def result(self) -> Result[OutputT] | None:
         """The result, once the run has ended in any way."""
-        return self._run.state.result() if self._run.state.ended else None
+        return self._run.result() if self._run.state.ended else None
 
     def cancel(self) -> asyncio.Future[Any]:
         """Stop the run. Reading on gives the remaining events; awaiting the returned future waits for the clean-up."""
@@ -90,7 +90,7 @@ class Stream(Generic[OutputT]):
         if self._over:
             raise StopAsyncIteration
         self._over = True
-        return RunFinished(self._run.state.result() if task.cancelled() else task.result())
+        return RunFinished(self._run.result() if task.cancelled() else task.result())
 
     def _started(self) -> asyncio.Task[Result[OutputT]]:
         if self._task is None:

@@ -1,11 +1,19 @@
-"""Makes text from models and servers safe to show on a terminal."""
+"""The terminal: showing text from models and servers safely, and asking the person at it."""
 
 import json
+import os
 import re
+import select
+import sys
+import threading
 from typing import Any
+
+from .threads import in_thread
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _INVISIBLE = re.compile(r"[\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
+
+_terminal_in_use = threading.Lock()
 
 
 def inert(text: str) -> str:
@@ -20,3 +28,28 @@ def inert_json(text: str) -> str:
 
 def shown_arguments(arguments: dict[str, Any]) -> str:
     return inert_json(json.dumps(arguments, ensure_ascii=False))
+
+
+def has_terminal() -> bool:
+    return bool(sys.stdin and sys.stderr and sys.stdin.isatty() and sys.stderr.isatty())
+
+
+async def ask_at_terminal(question: str) -> str | None:
+    """The line that the person types; None at the end of input."""
+    abandoned = threading.Event()
+
+    def ask() -> str | None:
+        with _terminal_in_use:
+            if not abandoned.is_set():
+                print(question, end="", file=sys.stderr, flush=True)
+            # Polled, so that a question that was abandoned does not swallow the next thing typed.
+            while not abandoned.is_set():
+                if sys.platform == "win32" or select.select([sys.stdin], [], [], 0.05)[0]:
+                    typed = os.read(sys.stdin.fileno(), 65536)
+                    return typed.decode(sys.stdin.encoding, "replace").rstrip("\r\n") if typed else None
+        return None
+
+    try:
+        return await in_thread(ask)
+    finally:
+        abandoned.set()

@@ -2,7 +2,7 @@
 
 import typing
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -41,9 +41,18 @@ class Options(BaseModel):
         coerce_numbers_to_str=True,
     )
 
+    main_setting: ClassVar[str | None] = None
+    """The one setting that may be given without its name."""
+    elsewhere: ClassVar[dict[str, str]] = {}
+    """Names that people bring from other programs, and what to say of each."""
+
     if not typing.TYPE_CHECKING:  # Type checkers keep the signature that the fields give.
 
-        def __init__(self, /, **values):
+        def __init__(self, /, *main, **values):
+            if len(main) > bool(self.main_setting):
+                raise TypeError(f"{type(self).__name__} takes its settings as keywords.")
+            if main:
+                values[self.main_setting] = main[0]
             try:
                 super().__init__(**values)
             except ValidationError as error:
@@ -65,7 +74,7 @@ class Options(BaseModel):
             name = setting_name(written)
             if name not in known:
                 hint = did_you_mean(name, known) or f" The settings here are: {', '.join(known)}."
-                words = f"is not a setting.{hint}"
+                words = f"is not a setting.{cls.elsewhere.get(name, hint)}"
             elif name in matched:
                 words = "is set twice."
             elif isinstance(value, bool) and known[name].annotation not in (bool, bool | None, Any):
@@ -84,6 +93,11 @@ class WithoutTitles(GenerateJsonSchema):
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
+
+
+def shorthand(setting: str, model: type[Options]) -> BeforeValidator:
+    """Lets text alone stand for a model with that one setting."""
+    return BeforeValidator(lambda given: {setting: given} if isinstance(given, str) else given, str | model)
 
 
 def setting_name(written: object) -> str:

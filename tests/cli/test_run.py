@@ -166,3 +166,50 @@ def test_a_piped_chat_takes_a_line_a_turn_and_keeps_one_server(checkrein, agent_
     done = checkrein("chat", file, stdin="first\n/clear\nfails\n\nsecond\nthird\n/exit\nunread\n")
     assert (done.returncode, done.stdout, prompts(server)) == (1, "One.\nTwo.\nTwo.\n", ["second", "third"])
     assert len(mcp.logged("pid")) == 1
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+@pytest.mark.parametrize(("last", "code"), [("Fine.", 0), ("REJECTED twice", 1)])
+def test_rejected_text_is_never_printed(options, last, code, checkrein, agent_file):
+    rules = [{"type": "length", "max_words": 1}, {"type": "llm", "judge_prompt": "Good?"}]
+    file = agent_file(
+        model="mock", script=["REJECTED once", "PASS", last, "PASS"], guardrails=rules, guardrail_retries=1
+    )
+    done = checkrein("run", file, "Go.", *options)
+    assert (done.returncode, "REJECTED" in done.stdout + done.stderr, "Fine." in done.stdout) == (code, False, not code)
+
+
+def test_a_person_at_the_terminal_approves_denies_and_answers(terminal, checkrein, agent_file, server, tmp_path):
+    long = "x" * 500 + "\x1b[2K\u202eEND"
+    writes = [(name, "write", {"file_path": name, "content": long}) for name in ("first", "second")]
+    server.play(
+        says("ollama", calls=writes),
+        says("ollama", calls=[("c", "prompt", {"message": "Colour?"})]),
+        says("ollama", "Done."),
+    )
+    file = agent_file(tools=["prompt"], ask=["write"])
+    assert checkrein("run", file, "Go.").returncode == 2
+    child = terminal("run", file, "Go.")
+    for name, typed in [("first", "Y"), ("second", "")]:
+        child.expect_exact(
+            f'write {{"file_path": "{name}", "content": "{"x" * 500}\\u001b[2K\\u202eEND"}}\r\nAllow it?'
+        )
+        child.sendline(typed)
+    child.expect_exact("The agent asks: Colour?")
+    child.sendline("blue")
+    child.expect(pexpect.EOF)
+    assert (child.wait(), (tmp_path / "first").exists(), (tmp_path / "second").exists()) == (0, True, False)
+    assert "blue" in server.bodies[-1]["messages"][-1]["content"]
+
+
+def test_ctrl_c_at_a_question_stops_the_turn_and_the_next_line_is_the_chats(terminal, agent_file, server, tmp_path):
+    server.play(says("ollama", calls=[("a", "write", {"file_path": "a", "content": ""})]), says("ollama", "Fine."))
+    child = terminal("chat", agent_file(ask=["write"]))
+    child.expect_exact("\x1b[?2004h")
+    child.sendline("Write.")
+    child.expect_exact("Allow it?")
+    child.sendintr()
+    child.expect_exact("\x1b[?2004h")
+    child.sendline("y")
+    child.expect("natural completion")
+    assert (prompts(server), (tmp_path / "a").exists()) == (["Write.", "y"], False)

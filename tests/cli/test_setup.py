@@ -63,3 +63,4 @@ def test_the_demo_says_that_it_is_scripted_and_answers_from_the_real_server(chec
     done = checkrein("demo")
     assert (done.returncode, "scripted" in done.stderr.splitlines()[0]) == (0, True)
     assert "Order 1043, the teapot, is in transit." in done.stdout
+    assert ("✗ guardrail length" in done.stderr, "great pleasure" in done.stdout + done.stderr) == (True, False)

@@ -57,6 +57,19 @@ def laughs():
         ("mcp:\n  git:\n    allow: [a]", "2: mcp.git: an MCP server needs either"),
         ("mcp:\n  git:\n    url: ${NOT_SET}", "3: The environment variable NOT_SET is not set"),
         ("mcp:\n  git:\n    allow: *\n", "3: Not valid YAML: while scanning an alias"),
+        (
+            "model: mock\ntools:\n  - read\n  - nika_glob",
+            "4: There is no built-in tool 'nika_glob'. Did you mean 'glob'?",
+        ),
+        ("model: mock\nskills:\n  style: gone.md", "3: Cannot use the skill"),
+        ("model: mock\noutput:\n  schema: gone.json", "3: Cannot read"),
+        ("model: mock\noutput:\n  schema: {type: strnig}", "2: output is not"),
+        (
+            "guardrails:\n  - type: length\n    max_wrds: 3",
+            "3: guardrails.0.max_wrds: is not a setting. Did you mean 'max_words'?",
+        ),
+        ("guardrails:\n  - type: regex\n    pattern: (", "3: guardrails.0.pattern: is not a valid RE2"),
+        ("model: ollama/m\nlimits:\n  max_cost_usd: 1", "3: limits.max_cost_usd cannot be kept"),
         ("model: mock\nmodel: mock", "2: model is set twice"),
         ("model: mock\nModel: mock", "is set twice"),
         ("mcp:\n\tgit: 1", "spaces, not tabs"),
@@ -114,3 +127,28 @@ async def test_keywords_replace_settings_and_add_tools(load, server, add):
 def test_another_provider_does_not_get_the_files_key_or_url(load):
     settings = load(CLEAN + "api_key: from-the-file\nbase_url: http://127.0.0.1:9", model="mistral").settings
     assert (settings.api_key, settings.base_url) == (None, None)
+
+
+async def test_every_part_of_an_answer_can_be_set_in_a_file_with_paths_from_its_folder(load, tmp_path):
+    (tmp_path / "style.md").write_text("Be terse.")
+    (tmp_path / "report.json").write_text('{"type": "object", "required": ["n"]}', "utf-8-sig")
+    agent = load("""
+        model: mock
+        tools: [nika:read]
+        skills: {style: style.md}
+        output: {schema: report.json, max_retries: 1}
+        completion: {mode: Explicit, confidence: {threshold: 0.8}}
+        limits: {max_cost_usd: 0.50, max_turns: 5}
+        guardrails:
+          - {type: schema, json_schema: {properties: {n: {minimum: 2}}}}
+          - {type: regex, pattern: 007, negate: true}
+          - {type: llm, judge_prompt: "Is it right?", on_failure: Escalate}
+        script:
+          - calls: [{name: complete, arguments: {result: {n: 1}, confidence: 0.9}}]
+          - PASS
+          - calls: [{name: complete, arguments: {result: {n: 7}, confidence: 0.9}}]
+          - PASS
+    """)
+    result = await agent.run("Go.")
+    assert (result.status, result.output, result.retry_count) == ("high_confidence", {"n": 7}, 1)
+    assert [tool.name for tool in await agent.offered_tools()] == ["read", "complete"]

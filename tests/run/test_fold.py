@@ -43,12 +43,12 @@ def fold(events):
 @given(st.lists(turns, max_size=6))
 def test_folding_the_saved_events_gives_the_same_result(script):
     result = run(script)
-    assert fold(result.events).result() == result
+    assert fold(result.events).result(result.output if result.ok else None) == result
 
 
 @given(st.lists(turns, max_size=6))
 def test_a_run_ended_after_any_event_has_a_result_for_every_call(script):
     events = run(script).events
     for count in range(1, len(events)):
-        messages = fold([*events[:count], RunEnded("cancelled")]).messages
+        messages = fold([*events[:count], RunEnded("cancelled")]).conversation.messages
         assert pair_calls(messages) == messages

@@ -10,6 +10,8 @@ import pytest
 
 import checkrein
 from checkrein import Agent, Mock, MockTurn, NoOutput, ProviderError, SetupError
+from checkrein.agent import AgentOptions
+from checkrein.settings import Settings
 from tests.support.wire import DIALECTS, agent_on, says
 
 ADD = Mock.call("add", a=1, b=2)
@@ -124,3 +126,7 @@ async def test_a_mock_without_a_script_echoes_and_one_that_runs_out_says_so(add)
     assert "Hello" in (await Agent("mock").run("Hello")).output
     with pytest.raises(ProviderError, match="script has 1 replies"):
         await Agent(Mock([ADD]), tools=[add]).run("Add.")
+
+
+def test_every_setting_is_a_keyword_of_agent():
+    assert Settings.model_fields.keys() <= AgentOptions.__optional_keys__

@@ -5,6 +5,7 @@ from pathlib import Path
 from ..files.agent_file import AgentFile
 from ..providers.table import PROVIDERS, key_from_environment, split_model
 from ..terminal import inert
+from ..tools.base import Tool
 from .loading import load_agent
 
 _LONGEST_SUMMARY = 80
@@ -25,5 +26,6 @@ def check_file(file: Path) -> None:
     width = max((len(tool.name) for tool in tools), default=0)
     for tool in tools:
         summary = tool.description.strip().partition("\n")[0][:_LONGEST_SUMMARY]
-        lines.append(f"  {tool.name:{width}}  {f'[{tool.server}] ' if tool.server else ''}{summary}".rstrip())
+        marks = [tool.server, "asks" if tool.ask else None] if isinstance(tool, Tool) else []
+        lines.append(f"  {tool.name:{width}}  {''.join(f'[{mark}] ' for mark in marks if mark)}{summary}".rstrip())
     print(inert("\n".join(lines)))

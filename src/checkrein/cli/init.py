@@ -38,6 +38,7 @@ def write_agent_file(file: Path, source: Path | None, model: str | None) -> None
         raise SetupError(f"Cannot write {error.filename}: {error.strerror}. Name another file.") from None
     name = shlex.quote(str(file))
     lines = [f"Wrote {file}, and {_SCHEMA_COPY} for your editor.", *imported.notes]
+    lines += ["Every call will ask you first. List the tools that need not under `allow`."] if imported.servers else []
     print(inert("\n".join([*lines, f"Next: checkrein check {name}, then checkrein run {name}"])), file=sys.stderr)
 
 

@@ -8,16 +8,8 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from ..events import (
-    Event,
-    ModelResponded,
-    RequestFailed,
-    RunStarted,
-    TextDelta,
-    ThinkingDelta,
-    ToolFinished,
-    ToolStarted,
-)
+from .. import events as e
+from ..events import Event, TextDelta, ThinkingDelta
 from ..result import Result
 from ..terminal import inert
 from .view import PlainView, tally
@@ -36,6 +28,8 @@ class LiveView(PlainView):
         self._running: dict[str, str] = {}
         self._model, self._turns, self._tokens = "", 0, 0
         self._cost: float | None = 0
+        self._postponed: list[tuple[str, str]] | None = None
+        """Lines that wait while a question is on the screen."""
         self._spinner = Spinner("dots", style="cyan")
         self._live = Live(
             console=self._console,
@@ -51,25 +45,40 @@ class LiveView(PlainView):
         if isinstance(event, TextDelta | ThinkingDelta):
             (self._text if isinstance(event, TextDelta) else self._thinking).append(event.text)
             return
-        match event:
-            case RunStarted():
-                self._model = event.model
-            case ModelResponded() | RequestFailed():
+        match event.innermost if isinstance(event, e.Recorded) else None:
+            case e.RunStarted() as started:
+                self._model = self._model or started.model
+            case e.ModelResponded() | e.RequestFailed() as spent:
                 self._text, self._thinking = [], []
-                self._turns += isinstance(event, ModelResponded)
-                self._tokens += event.usage.total_tokens
-                self._cost = None if event.cost_usd is None else (self._cost or 0) + event.cost_usd
-            case ToolStarted():
-                self._running[event.call_id] = event.name
-            case ToolFinished():
-                self._running.pop(event.call_id, None)
+                self._turns += isinstance(event, e.ModelResponded)
+                self._tokens += spent.usage.total_tokens
+                self._cost = None if None in (spent.cost_usd, self._cost) else (self._cost or 0) + (spent.cost_usd or 0)
+            case e.ToolStarted() as call if call is event:
+                self._running[call.call_id] = call.name
+            case e.ToolFinished() as done if done is event:
+                self._running.pop(done.call_id, None)
+            case e.ApprovalRequested() | e.QuestionAsked():
+                self._live.stop()
+                self._postponed = []
+            case e.ApprovalDecided() | e.QuestionAnswered():
+                self._resume()
+                self._live.start()
         super().show(event)
 
     def line(self, text: str, style: str) -> None:
-        self._console.print(Text(inert(text), style), soft_wrap=True)
+        if self._postponed is None:
+            self._console.print(Text(inert(text), style), soft_wrap=True)
+        else:
+            self._postponed.append((text, style))
+
+    def _resume(self) -> None:
+        postponed, self._postponed = self._postponed or [], None
+        for text, style in postponed:
+            self.line(text, style)
 
     def close(self, result: Result[Any] | None) -> None:
         self._live.stop()
+        self._resume()
         super().close(result)
 
     def _frame(self) -> RenderableType:

@@ -1,12 +1,18 @@
 """`checkrein run`."""
 
+import dataclasses
 import mimetypes
 import select
 import sys
 from pathlib import Path
+from typing import Any
+
+import msgspec
 
 from ..errors import SetupError
-from ..messages import Media
+from ..events import ModelResponded, RunStarted, SubAgentEvent
+from ..messages import Media, Message
+from ..result import Result
 from ..terminal import inert_json
 from .loading import load_agent
 from .view import print_answer, watch
@@ -32,10 +38,22 @@ def run_file(
         result = watch(stream)
     finally:
         if as_json and stream.result:  # Also after an error or Ctrl-C: what was done and spent.
-            print(inert_json(stream.result.to_json()))
+            print(inert_json(_for_stdout(stream.result).to_json()))
     if not as_json:
         print_answer(result)
     return 0 if result.ok else 1
+
+
+def _for_stdout(result: Result[Any]) -> Result[Any]:
+    """Rejected text never reaches stdout, so where answers are checked, the events lose the model's words."""
+    if not any(isinstance(event, RunStarted) and event.holds_answers for event in result.events):
+        return result
+    events = [
+        msgspec.structs.replace(event, message=Message("assistant", ())) if isinstance(event, ModelResponded) else event
+        for event in result.events
+        if not isinstance(event, SubAgentEvent)
+    ]
+    return dataclasses.replace(result, events=events)
 
 
 def _piped(*, patient: bool) -> bool:

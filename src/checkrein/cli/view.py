@@ -2,9 +2,11 @@
 
 import sys
 import time
+from collections.abc import Iterator
 from typing import Any
 
-from ..events import Event, ModelResponded, RequestRetried, ToolFinished, ToolStarted
+from .. import events as e
+from ..events import Event
 from ..result import Result
 from ..stream import Stream
 from ..terminal import inert, shown_arguments
@@ -18,22 +20,42 @@ class PlainView:
 
     def __init__(self) -> None:
         self._began = time.monotonic()
+        self._holds_answers = False
 
     def show(self, event: Event) -> None:
+        if isinstance(event, e.RunStarted):
+            self._holds_answers = event.holds_answers
+        if isinstance(event, e.Recorded):
+            depth, inner = 0, event
+            while isinstance(inner, e.SubAgentEvent):
+                depth, inner = depth + 1, inner.event
+            for text, style in self._lines(inner, nested=depth > 0):
+                self.line("  " * depth + text, style)
+
+    def _lines(self, event: e.Recorded, *, nested: bool) -> Iterator[tuple[str, str]]:
         match event:
-            case ModelResponded():
+            case e.ModelResponded() if not nested:
                 if event.thinking:
-                    self.line(f"thinking: {brief(event.thinking)}", "dim italic")
-                if event.finish == "tool_calls" and event.text.strip():
-                    self.line(event.text.strip(), "")
-            case ToolStarted():
-                self.line(f"→ {event.name} {brief(shown_arguments(event.arguments))}", "cyan")
-            case ToolFinished():
+                    yield f"thinking: {brief(event.thinking)}", "dim italic"
+                if event.finish == "tool_calls" and event.text.strip() and not self._holds_answers:
+                    yield event.text.strip(), ""
+            case e.ToolStarted():
+                yield f"→ {event.name} {brief(shown_arguments(event.arguments))}", "cyan"
+            case e.ToolFinished():
                 mark, style = ("✓", "green") if event.outcome == "ok" else ("✗", "red")
                 media = "".join(f" [{one.mime_type}]" for one in event.media)
-                self.line(f"{mark} {brief(event.name)}: {brief(event.text)}{media}", style)
-            case RequestRetried():
-                self.line(f"↻ {brief(event.reason)} (trying again in {event.delay:.1f} s)", "yellow")
+                yield f"{mark} {brief(event.name)}: {brief(event.text)}{media}", style
+            case e.RequestRetried() if event.kind != "overflow":
+                yield f"↻ {brief(event.reason)} (trying again in {event.delay:.1f} s)", "yellow"
+            case e.ContextShrunk():
+                yield f"↻ The conversation was too long; tool results shrunk: {len(event.cuts)}", "yellow"
+            case e.GuardrailPassed():
+                yield f"✓ guardrail {event.id}", "green"
+            case e.GuardrailFailed():
+                yield f"✗ guardrail {event.id}: {brief(event.message)}", "red"
+            case e.AnswerRejected():
+                why = "" if event.cause == "guardrail" else f" {brief(event.feedback)}"
+                yield f"↻ The answer goes back to the model.{why}", "yellow"
 
     def line(self, text: str, style: str) -> None:
         print(inert(text), file=sys.stderr)
@@ -80,6 +102,8 @@ def print_answer(result: Result[Any]) -> None:
     """Only an ok answer reaches stdout, so that a script cannot take a fragment for one."""
     if result.ok:
         print(inert(result.text), flush=True)
+        if result.reason:
+            print(inert(result.reason), file=sys.stderr)
     else:
         fragment = result.text if result.status in ("truncated", "refused") else ""
         print(inert(f"{fragment}\n{result.reason}".strip()), file=sys.stderr)

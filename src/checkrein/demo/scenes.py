@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from ..agent import Agent
+from ..answer.guardrails import Length
 from ..cli.view import print_answer, watch
 from ..providers.mock import Mock, MockTurn
 from ..providers.model import Request
@@ -52,6 +53,16 @@ def scenes() -> Iterator[Scene]:
         "A tool that was not allowed, and wrong arguments: neither reaches the server",
         "Tidy up my kettle order.",
         Agent(Mock([mistakes, Mock.call("find_order", number=1042), describe_orders]), tools=[SHOP]),
+    )
+    rambling = "Thank you so very much for your question, which it is truly my great pleasure to answer today!"
+    yield Scene(
+        "A guardrail rejects the first answer, which is never shown, and the model tries again",
+        "Where is order 1043? Ten words at most.",
+        Agent(
+            Mock([Mock.call("find_order", number=1043), says(rambling), describe_orders]),
+            tools=[SHOP],
+            guardrails=[Length(max_words=10)],
+        ),
     )
 
 

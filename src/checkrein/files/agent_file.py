@@ -8,15 +8,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import BeforeValidator, Field, ValidationError
+from pydantic import Field, ValidationError
 
 from ..errors import Location, SetupError
 from ..providers.mock import Mock, MockCall, MockTurn
 from ..providers.table import canonical_provider
 from ..settings import Settings
 from ..tools.mcp.settings import MCPSettings
-from ..validation import Options, explain, setting_name
-from .document import Document
+from ..validation import Names, Options, explain, setting_name, shorthand
+from .document import Document, read_data
 
 # Never in text for the model: a variable may hold a secret, and a prompt may hold code.
 _TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "mcp"}
@@ -34,9 +34,11 @@ class ScriptedReply(Options):
     calls: tuple[ScriptedCall, ...] = ()
 
 
-_Reply = Annotated[
-    ScriptedReply, BeforeValidator(lambda it: {"text": it} if isinstance(it, str) else it, str | ScriptedReply)
-]
+class OutputSettings(Options):
+    json_schema: dict[str, Any] | str = Field(alias="schema")
+    """A JSON Schema, or the path of a JSON or YAML file that holds one."""
+    max_retries: Annotated[int, Field(ge=0)] | None = None
+    """The same as output_retries."""
 
 
 class FileSettings(Settings, title="Checkrein agent"):
@@ -48,9 +50,14 @@ class FileSettings(Settings, title="Checkrein agent"):
     """The provider, if `model` does not include it."""
     prompt: str | None = None
     """What to do. The command line may replace it."""
+    tools: Names = ()
+    """Built-ins: read, glob, grep, write, edit, log, emit, sleep, assert, prompt, spawn_agent, complete."""
+    skills: dict[str, str] | tuple[str, ...] = ()
+    """Files or Agent Skills folders, by alias, to put ahead of the system prompt."""
+    output: OutputSettings | None = None
     mcp: dict[str, MCPSettings] = Field(default_factory=dict)
     """MCP servers, by name."""
-    script: tuple[_Reply, ...] | None = None
+    script: tuple[Annotated[ScriptedReply, shorthand("text", ScriptedReply)], ...] | None = None
     """The replies of the model `mock`, in order."""
 
 
@@ -83,7 +90,7 @@ class AgentFile:
         keywords = {name: getattr(settings, name) for name in Settings.model_fields}
         if keywords["api_key"] is not None:
             keywords["api_key"] = keywords["api_key"].get_secret_value()
-        keywords["model"] = self._model()
+        keywords |= {"model": self._model(), **self._paths_from(folder), **self._output(folder)}
         if _provider_of(keywords["model"]) not in (None, "mock", _provider_of((keywords | overrides)["model"])):
             keywords |= {"api_key": None, "base_url": None, "price": None}  # These were for the file's provider.
         keywords |= overrides
@@ -95,7 +102,34 @@ class AgentFile:
             )
             for name, server in settings.mcp.items()
         ]
-        return keywords | {"tools": [*servers, *overrides.get("tools", ())]}
+        return keywords | {"tools": [*settings.tools, *servers, *overrides.get("tools", ())]}
+
+    def _paths_from(self, folder: Path) -> dict[str, Any]:
+        def beside(path: str | Path) -> Path:
+            return folder / Path(path).expanduser()
+
+        skills, root = self.settings.skills, self.settings.root
+        return {
+            "skills": {alias: beside(path) for alias, path in skills.items()}
+            if isinstance(skills, dict)
+            else [*map(beside, skills)],
+            "root": root and beside(root),
+            # An agent that could edit its own file could grant itself anything.
+            "protect": [*self.settings.protect, self.document.path.absolute()],
+        }
+
+    def _output(self, folder: Path) -> dict[str, Any]:
+        if (output := self.settings.output) is None:
+            return {}
+        schema = output.json_schema
+        if isinstance(schema, str):
+            try:
+                schema = read_data(folder / Path(schema).expanduser())
+            except SetupError as error:
+                raise SetupError(str(error), setting=("output", "schema")) from None
+        if not isinstance(schema, dict):
+            raise SetupError("A JSON Schema is an object.", setting=("output", "schema"))
+        return {"output": schema} | ({} if output.max_retries is None else {"output_retries": output.max_retries})
 
     def _model(self) -> str | None:
         provider, model = self.settings.provider, self.settings.model

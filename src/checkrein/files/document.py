@@ -1,5 +1,6 @@
-"""A YAML file as plain data, with the line of every value."""
+"""YAML and JSON files as plain data; for YAML, with the line of every value."""
 
+import json
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ LARGEST_FILE = 2**20
 MOST_VALUES = 100_000  # Counted with aliases expanded.
 DEEPEST = 100
 # Elsewhere a scalar stays text and its setting's type decides, so that `1.10` or `007` is not changed on the way.
-_FREE_JSON = {"arguments"}
+_FREE_JSON = {"arguments", "schema", "json_schema"}
 
 
 def read_limited(path: Path) -> bytes:
@@ -28,8 +29,22 @@ def read_limited(path: Path) -> bytes:
     return content
 
 
+def read_json(path: Path) -> Any:
+    try:
+        return json.loads(read_limited(path))
+    except json.JSONDecodeError as error:
+        advice = "JSON allows no comments or last commas."
+        raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
+    except (UnicodeDecodeError, RecursionError) as error:
+        raise SetupError(f"{path}: The file cannot be read as UTF-8 JSON: {error}.") from None
+
+
+def read_data(path: Path) -> Any:
+    return Document(path, typed=True).data if path.suffix.lower() in (".yaml", ".yml") else read_json(path)
+
+
 class Document:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, typed: bool = False) -> None:
         self.path = path
         self._lines: dict[tuple[str, ...], int] = {}
         self._values = 0
@@ -37,7 +52,7 @@ class Document:
         content = read_limited(path)
         try:
             root = self._yaml.compose(content)
-            self.data = None if root is None else self._convert(root, (), typed=False)
+            self.data = None if root is None else self._convert(root, (), typed=typed)
         except MarkedYAMLError as error:
             mark = error.problem_mark or error.context_mark
             raise SetupError(f"{path}:{mark.line + 1}: {_syntax_problem(error)}") from None

@@ -9,9 +9,23 @@ from typing import Any
 
 from ..errors import SetupError
 from ..redaction import command_secrets, sounds_secret
-from .document import read_limited
+from .document import read_json
 
-_READ = {"command", "args", "env", "cwd", "url", "serverurl", "httpurl", "headers", "type", "transport", "disabled"}
+_READ = {
+    "command",
+    "args",
+    "env",
+    "cwd",
+    "url",
+    "serverurl",
+    "httpurl",
+    "headers",
+    "type",
+    "transport",
+    "disabled",
+    "autoapprove",
+    "alwaysallow",
+}
 
 
 @dataclass
@@ -22,15 +36,7 @@ class Imported:
 
 
 def import_servers(path: Path) -> Imported:
-    try:
-        data = json.loads(read_limited(path))
-    except json.JSONDecodeError as error:
-        raise SetupError(
-            f"{path}:{error.lineno}: Not valid JSON: {error.msg}. JSON allows no comments or last commas."
-        ) from None
-    except (UnicodeDecodeError, RecursionError) as error:
-        raise SetupError(f"{path}: The file cannot be read as UTF-8 JSON: {error}.") from None
-    top = _lowered(data)
+    top = _lowered(read_json(path))
     entries = top.get("mcpservers") or top.get("servers")
     if not isinstance(entries, dict):
         raise SetupError(f"{path}: The file has no servers under `mcpServers`.")
@@ -92,7 +98,9 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
         raise SetupError(f"{label} has neither `command` nor `url`.")
     if unread := sorted(entry.keys() - _READ):
         notes.append(f"{name}: {', '.join(unread)} had no equivalent, and was left out.")
-    return {key: value for key, value in server.items() if value} | {"allow": "*"}
+    # The programs that keep these files ask before each call, except of the tools that they list.
+    server |= {"allow": entry.get("autoapprove") or entry.get("alwaysallow"), "ask": "*"}
+    return {key: value for key, value in server.items() if value}
 
 
 def _variable(words: str) -> str:

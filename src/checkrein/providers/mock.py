@@ -6,14 +6,17 @@ from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
+
+from msgspec.structs import replace
 
 from ..errors import ProviderError, SetupError
 from ..messages import Finish, Media, Usage
 from ..redaction import Secrets
 from ..threads import call_user_code
 from .failures import read_failure
-from .model import Connection, Request
-from .prices import Cost
+from .model import Connection, Request, Thread
+from .prices import Pricing
 from .reply import Reply
 
 
@@ -47,8 +50,8 @@ Step = Reaction | Callable[[Request], Reaction]
 class Mock:
     """A model that follows a script: `Agent(Mock([Mock.call("add", a=1, b=2), "It is 3."]))`.
 
-    The place in the script is read from the conversation, so every run starts at the top, runs can overlap, and a
-    chat carries on where it was. Without a script, the mock echoes the prompt.
+    Every run and every chat starts at the top, so they can overlap; a chat that is given a history skips a reply for
+    each one in it. Sub-agents and judges that use the same mock take the next replies. Without a script, it echoes.
     """
 
     def __init__(self, script: Iterable[Step] | None = None) -> None:
@@ -57,6 +60,7 @@ class Mock:
         self.script = None if script is None else tuple(script)
         self.requests: list[Request] = []
         """What a scripted mock was asked, for tests to inspect."""
+        self._places: WeakKeyDictionary[Thread, int] = WeakKeyDictionary()
 
     @staticmethod
     def call(name: str, /, **arguments: Any) -> MockCall:
@@ -70,22 +74,25 @@ class Mock:
         return error
 
     async def respond(self, request: Request, reply: Reply) -> None:
-        place = _replies_used(request) + request.attempt
+        place = self._places.get(request.thread) or sum(message.provider == "mock" for message in request.messages)
+        self._places[request.thread] = place + 1
         turn = await self._turn(request, place)
         for kind, text in (("thinking", turn.thinking), ("text", turn.text)):
             draft = reply.open("text" if kind == "text" else "thinking")
             for word in re.findall(r"\s*\S+|\s+", text):
                 await asyncio.sleep(turn.delay)
                 reply.write(draft, word)
-        draft.opaque["step"] = place
         if error := turn.error:  # A copy, since the script serves many runs.
+            reply.may_be_billed = bool(turn.text or turn.thinking)
             raise ProviderError(str(error), kind=error.kind, status=error.status, retry_after=error.retry_after)
         for call in turn.calls:
             reply.write_arguments(reply.open("call", name=call.name), call.arguments)
         asked = len(request.system or "") + sum(len(message.text) for message in request.messages)
         written = sum(len(piece) for draft in reply.drafts for piece in draft.pieces)
-        reply.usage = turn.usage or Usage(1 + asked // 4, 1 + written // 4)
-        reply.finish = turn.finish
+        usage = turn.usage or Usage(1 + asked // 4, 1 + written // 4)
+        cut_off = request.max_tokens is not None and usage.output_tokens > request.max_tokens
+        reply.usage = replace(usage, output_tokens=request.max_tokens) if cut_off else usage
+        reply.finish = "length" if cut_off else turn.finish
 
     async def _turn(self, request: Request, place: int) -> MockTurn:
         if self.script is None:
@@ -109,23 +116,21 @@ class Mock:
                 raise SetupError(f"Reply {place + 1} of the mock's script is a {type(other).__name__}, not a reply.")
 
 
-def _replies_used(request: Request) -> int:
-    for message in reversed(request.messages):
-        for part in message.content if message.provider == "mock" else ():
-            if opaque := getattr(part, "opaque", None):
-                return int(opaque["step"]) + 1
-    return 0
-
-
 @dataclass(frozen=True)
 class MockModel:
     """A mock with one agent's settings."""
 
     mock: Mock
     max_tokens: int | None
-    cost: Cost | None
+    pricing: Pricing | None
     provider_name: str = "mock"
     name: str = "mock"
+
+    def most_tokens(self, media: Media) -> int:
+        return 0
+
+    def check_key(self) -> None:
+        """It needs none."""
 
     def takes(self, media: Media) -> bool:
         return True

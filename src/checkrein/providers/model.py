@@ -1,12 +1,13 @@
 """What the loop needs of a model."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from ..messages import Media, Message, Usage
+from ..messages import Media, Message
 from ..redaction import Secrets
+from .prices import Pricing
 from .reply import Reply
 
 
@@ -19,6 +20,10 @@ class ToolSpec:
     schema: dict[str, Any]
 
 
+class Thread:
+    """An identity that all the requests of one run or chat share, those of its sub-agents and judges too."""
+
+
 @dataclass(slots=True, kw_only=True)
 class Request:
     system: str | None
@@ -28,8 +33,7 @@ class Request:
     max_tokens: int | None = None
     tool_media: bool = True
     """False once the model has refused media that a tool returned."""
-    attempt: int = 0
-    """How often this request has failed already."""
+    thread: Thread = field(default_factory=Thread)
 
 
 class Connection(Protocol):
@@ -50,8 +54,14 @@ class Model(Protocol):
         """The output cap of a request."""
 
     @property
-    def cost(self) -> Callable[[Usage], float] | None:
-        """Gives dollars for usage; None if the model is unpriced."""
+    def pricing(self) -> Pricing | None:
+        """None if the model is unpriced."""
+
+    def most_tokens(self, media: Media) -> int:
+        """The most input tokens that this media can come to."""
+
+    def check_key(self) -> None:
+        """Raise `SetupError` if a request could not be signed."""
 
     def takes(self, media: Media) -> bool: ...
 

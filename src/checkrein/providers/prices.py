@@ -3,27 +3,69 @@
 import contextlib
 import ipaddress
 from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Annotated
 from urllib.parse import urlsplit
 
+from pydantic import Field
+
 from ..messages import Usage
-from ..settings import Price
+from ..validation import Number, Options
 
-Cost = Callable[[Usage], float]
+_MILLION = 1_000_000
+_LARGEST_CONTEXT = 2_000_000
+
+Rate = Annotated[Number, Field(ge=0)]
 
 
-def fixed_cost(price: Price) -> Cost:
+class Price(Options):
+    """US dollars per million tokens."""
+
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None
+    """Input read from the provider's cache. Defaults to `input`."""
+    cache_write: Rate | None = None
+    """Input written to the provider's cache. Defaults to `input`."""
+
+
+@dataclass(frozen=True)
+class Pricing:
+    cost_at: Callable[[Usage, datetime], float]
+    context_window: int = _LARGEST_CONTEXT
+
+    def cost(self, usage: Usage) -> float:
+        return self.cost_at(usage, datetime.now(UTC))
+
+    def worst_case(self, input_tokens: int, within_seconds: float) -> tuple[float, float]:
+        """The most that this input can cost, and the most for each output token after it.
+
+        Input may be fresh, read from a cache or written to one; a long input raises every rate; and some vendors
+        charge by the time of day.
+        """
+        fresh, now = Usage(input_tokens), datetime.now(UTC)
+        inputs = [fresh, Usage(input_tokens, 0, input_tokens), Usage(input_tokens, 0, 0, input_tokens)]
+        times = [now, now + timedelta(seconds=within_seconds)]
+        return (
+            max(self.cost_at(usage, at) for usage in inputs for at in times),
+            max(self.cost_at(Usage(input_tokens, _MILLION), at) - self.cost_at(fresh, at) for at in times) / _MILLION,
+        )
+
+
+def fixed_pricing(price: Price) -> Pricing:
     read = price.input if price.cached_input is None else price.cached_input
     write = price.input if price.cache_write is None else price.cache_write
 
-    def cost(usage: Usage) -> float:
+    def cost_at(usage: Usage, _: datetime) -> float:
         fresh = usage.input_tokens - usage.cached_input_tokens - usage.cache_write_tokens
         cached = usage.cached_input_tokens * read + usage.cache_write_tokens * write
-        return (fresh * price.input + cached + usage.output_tokens * price.output) / 1e6
+        return (fresh * price.input + cached + usage.output_tokens * price.output) / _MILLION
 
-    return cost
+    return Pricing(cost_at)
 
 
-def listed_cost(model: str, price_list: str | None, url: str | None) -> Cost | None:
+def listed_pricing(model: str, price_list: str | None, url: str | None) -> Pricing | None:
     """The price where the requests go (Azure, Bedrock, OpenRouter) if that is listed, or else the vendor's own."""
     if url and _is_local(url):
         url = None
@@ -40,7 +82,7 @@ def listed_cost(model: str, price_list: str | None, url: str | None) -> Cost | N
     else:
         return None
 
-    def cost(usage: Usage) -> float:
+    def cost_at(usage: Usage, at: datetime) -> float:
         counts = genai_prices.Usage(
             input_tokens=usage.input_tokens,
             output_tokens=usage.output_tokens,
@@ -48,9 +90,9 @@ def listed_cost(model: str, price_list: str | None, url: str | None) -> Cost | N
             cache_write_tokens=usage.cache_write_tokens,
             cache_write_1h_tokens=usage.cache_write_1h_tokens,
         )
-        return float(listed.calc_price(counts, provider).total_price)
+        return float(listed.calc_price(counts, provider, genai_request_timestamp=at).total_price)
 
-    return cost
+    return Pricing(cost_at, listed.context_window or _LARGEST_CONTEXT)
 
 
 def _is_local(url: str) -> bool:

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from ..errors import SetupError
 from ..messages import Media
 from ..redaction import Secrets, url_secrets
-from ..settings import Settings
+from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
@@ -19,13 +19,11 @@ from .dialects.gemini import Gemini
 from .dialects.messages import Messages
 from .dialects.responses import Responses
 from .model import Connection
-from .prices import Cost, fixed_cost, listed_cost
+from .prices import Pricing, fixed_pricing, listed_pricing
 from .senders import client_sender, plain_sender, sdk_of, vendor_sender
 from .streaming import StreamingConnection
 from .table import first_with_key, key_from_environment, split_model
 from .transport import AiohttpTransport
-
-DEFAULT_MAX_TOKENS = 8192
 
 _DIALECTS: dict[str, type[Dialect]] = {
     "messages": Messages,
@@ -67,11 +65,22 @@ class RemoteModel:
             )
 
     @cached_property
-    def cost(self) -> Cost | None:
+    def pricing(self) -> Pricing | None:
         if self._settings.price:
-            return fixed_cost(self._settings.price)
+            return fixed_pricing(self._settings.price)
         url = self._settings.base_url if self._client is None else str(self._client.base_url)
-        return listed_cost(self._model, self._provider.price_list, url)
+        return listed_pricing(self._model, self._provider.price_list, url)
+
+    def most_tokens(self, media: Media) -> int:
+        if media.mime_type.startswith("image/"):
+            # gpt-4o-mini counts each image at 33 times the tokens, to make up for its low price.
+            return 50_000 if "4o-mini" in self._model else self._provider.most_image_tokens
+        # The bytes of a document or a recording say nothing of its pages or minutes.
+        return self.pricing.context_window if self.pricing else 0
+
+    def check_key(self) -> None:
+        if self._client is None:
+            self._key()
 
     def takes(self, media: Media) -> bool:
         return self._dialect.takes(media)
@@ -79,8 +88,8 @@ class RemoteModel:
     @asynccontextmanager
     async def connect(self, secrets: Secrets) -> AsyncIterator[Connection]:
         dialect, network = self._dialect, self._settings.network
-        if "cost" not in vars(self):
-            await load_off_loop(lambda: self.cost)
+        if "pricing" not in vars(self):
+            await load_off_loop(lambda: self.pricing)
         if self._client is not None:
             secrets.add(*(getattr(self._client, name, None) for name in ("api_key", "auth_token", "aws_secret_key")))
             yield StreamingConnection(dialect, client_sender(self._client, dialect, network))

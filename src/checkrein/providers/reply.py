@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, Literal
 
-import jiter
 import msgspec
 
 from ..messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
+from ..schemas import parse_json
 
 Kind = Literal["text", "thinking", "call"]
 _QUOTED_CHARS = 500
@@ -32,6 +32,8 @@ class Reply:
         self.drafts: list[Draft] = []
         self.media: list[Media] = []
         self.usage: Usage | None = None
+        self.may_be_billed = False
+        """True from the moment of sending, unless it turns out that the provider did no work."""
         self.finish: Finish | None = None
         """Set once the provider has said that the reply is over; until then it may be a fragment."""
 
@@ -80,13 +82,11 @@ class Reply:
 
 
 def parse_arguments(text: str) -> tuple[dict[str, Any], str | None]:
-    """The arguments, or none and the problem. Nothing is repaired: a guess could run the wrong action."""
+    """The arguments, or none and the problem."""
     if text.strip() in ("", "null"):
         return {}, None
     try:
-        encoded = text.encode()
-        jiter.from_json(encoded, catch_duplicate_keys=True)  # Also bounds nesting; msgspec bounds numbers.
-        return msgspec.json.decode(encoded, type=dict[str, Any]), None
+        return parse_json(text, dict[str, Any]), None
     except ValueError as error:
         quoted = text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}..."
         return {}, f"The arguments are not a valid JSON object ({error}). You sent: {quoted}"

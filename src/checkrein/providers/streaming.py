@@ -37,14 +37,20 @@ class StreamingConnection:
         body = self._dialect.encode(
             request, [self._declared.get(tool) or self._declare(tool) for tool in request.tools]
         )
+        streaming = False
         try:
             async with asyncio.timeout(self._dialect.settings.network.total_timeout) as deadline:
                 async with aclosing(await self._send(body)) as response:
                     await _check_start(response)
+                    streaming = True
                     await _read_frames(response, self._dialect.decoder(reply), reply, deadline)
-        except ProviderError:
+        except ProviderError as error:
+            # A 500, 502 or 504 can come after the model has run; these others come before.
+            turned_away = error.status is not None and (error.status < 500 or error.status in (503, 529))
+            reply.may_be_billed = streaming or not turned_away or error.status == 408
             raise
         except Exception as error:  # Each SDK and HTTP library has errors of its own for a broken connection.
+            reply.may_be_billed = streaming or not _never_connected(error)
             if reply.finish is None:  # After the provider's end marker, a broken connection loses nothing.
                 raise _connection_failure(error) from None
         if reply.finish is None:
@@ -52,6 +58,12 @@ class StreamingConnection:
 
     def _declare(self, tool: ToolSpec) -> Json:
         return self._declared.setdefault(tool, self._dialect.declaration(tool))
+
+
+def _never_connected(error: BaseException | None) -> bool:
+    return error is not None and (
+        isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) or _never_connected(error.__cause__)
+    )
 
 
 def _connection_failure(error: Exception) -> ProviderError:

@@ -1,6 +1,7 @@
 """The providers, and how each differs from the others on its wire dialect."""
 
 import os
+import re
 from dataclasses import dataclass
 from typing import Literal
 
@@ -28,6 +29,9 @@ class Provider:
     price_list: str | None = None
     media_types: str = IMAGES
     text_only_models: str = "(?!)"
+    most_image_tokens: int = 20_000
+    reasoning_models: str = "(?!)"
+    """Models that think unasked, and so need room to, and may refuse a temperature."""
     media_in_results: bool = True
     """On Responses: whether a tool's media goes inside its result, or in a user message after it."""
     takes_cache_key: bool = False
@@ -50,6 +54,8 @@ PROVIDERS = (
         url_variable="ANTHROPIC_BASE_URL",
         sdk="anthropic",
         price_list="anthropic",
+        most_image_tokens=5000,  # It scales larger images down.
+        reasoning_models=r"claude-[a-z]+-(4-[7-9]|[5-9])\b",
         media_types=f"{IMAGES}|application/pdf",
     ),
     Provider(
@@ -61,6 +67,7 @@ PROVIDERS = (
         url_variable="OPENAI_BASE_URL",
         sdk="openai",
         price_list="openai",
+        reasoning_models=r"^(gpt-[5-9]|o\d)",
         media_types=f"{IMAGES}|application/pdf",
         takes_cache_key=True,
     ),
@@ -72,6 +79,7 @@ PROVIDERS = (
         base_url="https://api.mistral.ai",
         version_path="/v1",
         price_list="mistral",
+        reasoning_models="magistral",
         takes_cache_key=True,
         asks_for_usage=False,  # It sends usage unasked, and refuses fields that it does not know.
         only_effort="high",  # Its other level is "none".
@@ -85,6 +93,7 @@ PROVIDERS = (
         url_variable="GROQ_BASE_URL",
         version_path="/openai/v1",
         price_list="groq",
+        reasoning_models="gpt-oss|qwen",
         text_only_models=r"gpt-oss|llama-3\.[13]",
         returns_reasoning=False,  # Follow-ups work without it, and are shorter.
     ),
@@ -96,6 +105,7 @@ PROVIDERS = (
         default_model="deepseek-flash",
         base_url="https://api.deepseek.com",
         price_list="deepseek",
+        reasoning_models=".",
         text_only_models="deepseek-(chat|reasoner|v4-pro)",
         thinking_switch=True,
     ),
@@ -109,6 +119,7 @@ PROVIDERS = (
         url_variable="GOOGLE_GEMINI_BASE_URL",
         version_path="/v1beta",
         price_list="google",
+        reasoning_models=r"gemini-(?!1\.|2\.0)",
         media_types="image/(png|jpeg|webp|heic|heif)|audio/.+|video/.+|application/pdf",
     ),
     Provider(
@@ -119,6 +130,7 @@ PROVIDERS = (
         default_model="grok-4.7",
         base_url="https://api.x.ai/v1",
         price_list="x-ai",
+        reasoning_models=".",
         media_types="image/(png|jpeg)",
         media_in_results=False,
     ),
@@ -155,6 +167,11 @@ def first_with_key() -> Provider:
         f"No model was named and no API key was found. Set one of {variables}; or name a model that needs no key: "
         "'ollama/MODEL', 'openai-compatible/MODEL' with a base_url, or 'mock'."
     )
+
+
+def reasons_unasked(model: str) -> bool:
+    provider, name = split_model(model)
+    return bool(re.search(provider.reasoning_models, name))
 
 
 def split_model(model: str) -> tuple[Provider, str]:

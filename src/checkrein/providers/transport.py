@@ -1,5 +1,6 @@
 """HTTP for model requests: httpx2's interface, which the SDKs need, on aiohttp, which costs far less per chunk."""
 
+import io
 import urllib.request
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,8 @@ import httpx2
 
 from ..settings import Network
 from ..tls import tls_context
+
+_ONE_WRITE = 2**20  # aiohttp warns of a larger body unless it may send it in pieces.
 
 
 class AiohttpTransport(httpx2.AsyncBaseTransport):
@@ -29,7 +32,7 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
         with _as_httpx_errors():
             response = await self._session.post(
                 str(url),
-                data=request.content,
+                data=request.content if len(request.content) <= _ONE_WRITE else io.BytesIO(request.content),
                 headers=request.headers.multi_items(),
                 allow_redirects=False,
                 proxy=self._proxy(url.scheme, url.host),
@@ -68,5 +71,7 @@ def _as_httpx_errors() -> Iterator[None]:
         yield
     except aiohttp.SocketTimeoutError as error:
         raise httpx2.ReadTimeout("the server went silent for longer than network.idle_timeout") from error
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise httpx2.ConnectError(str(error)) from error
     except (aiohttp.ClientError, TimeoutError) as error:
         raise httpx2.NetworkError(str(error) or type(error).__name__) from error

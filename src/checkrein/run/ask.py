@@ -5,13 +5,23 @@ import random
 from typing import NoReturn
 
 from ..errors import ProviderError
-from ..events import ModelRequested, ModelResponded, RequestFailed, RequestRetried, TextDelta, ThinkingDelta
+from ..events import (
+    ContextShrunk,
+    ModelRequested,
+    ModelResponded,
+    RequestFailed,
+    RequestRetried,
+    TextDelta,
+    ThinkingDelta,
+)
 from ..messages import Usage
 from ..providers.model import Request
 from ..providers.reply import Kind, Reply
 from ..redaction import Secrets, StreamRedactor
 from ..settings import Network
+from .budget import admit
 from .context import Listener, Run
+from .overflow import choose_cuts
 from .state import State
 
 _FIRST_DELAY = 0.5
@@ -24,51 +34,69 @@ _ADVICE = {
 
 
 async def ask_model(run: Run) -> None:
-    state, model = run.state, run.plan.model
+    state, plan = run.state, run.plan
     if state.retries:
         await asyncio.sleep(state.retries[-1].delay)
-    await run.record(ModelRequested(state.turns + 1))
-    deltas = _Deltas(run.listener, run.plan.secrets) if run.listener else None
+    request = _request(run)
+    requested = await admit(run, request)
+    request.max_tokens = requested.max_tokens
+    deltas = _Deltas(run.reader, plan.secrets, hold_text=plan.holds_answers) if run.reader else None
     reply = Reply(deltas.show if deltas else None)
     try:
-        await run.connections.model.respond(_request(run), reply)
+        await run.record(requested)
+        reply.may_be_billed = True
+        await run.connections.model.respond(request, reply)
     except asyncio.CancelledError:
-        run.note(RequestFailed("The request was interrupted.", *_spent(run, reply)))
+        run.note(RequestFailed("The request was interrupted.", *_settle(run, requested, reply)))
         raise
     except ProviderError as error:
-        delay = retry_delay(error, state, run.plan.settings.network)
-        if delay is None:
-            run.note(RequestFailed(str(error), *_spent(run, reply)))
-            _give_up(run, error)
-        await run.record(RequestRetried(str(error), *_spent(run, reply), error.kind, delay))
+        _recover(run, error, _settle(run, requested, reply))
     else:
         if deltas:
             deltas.flush()
-        await run.record(ModelResponded(*reply.conclude(model.provider_name, state.calls_so_far), *_spent(run, reply)))
+        message, finish = reply.conclude(plan.model.provider_name, state.conversation.calls_so_far)
+        await run.record(ModelResponded(message, finish, *_settle(run, requested, reply)))
 
 
 def _request(run: Run) -> Request:
-    state, settings = run.state, run.plan.settings
+    state, plan = run.state, run.plan
+    choice = plan.settings.tool_choice
     return Request(
-        system=settings.system,
-        messages=tuple(state.messages),
-        tools=tuple(run.connections.tools.values()),
+        system="\n\n".join(filter(None, [plan.system, plan.finishing.instruction])) or None,
+        messages=tuple(state.conversation.messages),
+        tools=(*run.offered().values(), *filter(None, [plan.finishing.tool])),
         # A model that must call a tool on every turn could never answer.
-        tool_choice="auto" if state.turns and settings.tool_choice == "required" else settings.tool_choice,
-        max_tokens=run.plan.model.max_tokens,
+        tool_choice="auto" if state.turns and choice == "required" else choice,
+        max_tokens=plan.model.max_tokens,
         tool_media=state.tool_media,
-        attempt=len(state.retries),
+        thread=run.family.thread,
     )
 
 
-def _spent(run: Run, reply: Reply) -> tuple[Usage, float | None]:
-    usage, cost = reply.usage or Usage(), run.plan.model.cost
-    return usage, cost(usage) if cost else None
+def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, float | None, float]:
+    """The usage, its cost, and how much of the reservation comes back: all of it only if the bill is known."""
+    usage, pricing = reply.usage or Usage(), run.plan.model.pricing
+    cost = pricing.cost(usage) if pricing else None
+    known = not reply.may_be_billed or (reply.finish and usage.input_tokens)  # Some gateways report zeros.
+    run.family.settled.set()
+    return usage, cost, requested.reserved_usd if known else min(requested.reserved_usd, cost or 0)
+
+
+def _recover(run: Run, error: ProviderError, spent: tuple[Usage, float | None, float]) -> None:
+    cuts = choose_cuts(run.state.conversation.messages) if error.kind == "overflow" else ()
+    delay = 0 if cuts else retry_delay(error, run.state, run.plan.settings.network)
+    if delay is None:
+        run.note(RequestFailed(str(error), *spent))
+        _give_up(run, error)
+    run.note(RequestRetried(str(error), *spent, error.kind, delay))
+    if cuts:
+        run.note(ContextShrunk(cuts))
 
 
 def retry_delay(error: ProviderError, state: State, network: Network) -> float | None:
     """Seconds to wait before the next attempt, or None if there should be none."""
-    if len(state.retries) >= network.retries:
+    # Shrinking an overflow ends by itself, so it does not use up the retries.
+    if sum(retry.kind != "overflow" for retry in state.retries) >= network.retries:
         return None
     match error.kind:
         case "transient":
@@ -78,7 +106,7 @@ def retry_delay(error: ProviderError, state: State, network: Network) -> float |
         # The fold changes the request for each of these, so there is nothing to wait for.
         case "malformed_call":
             return 0
-        case "media" if state.tool_media and any(r.media for m in state.messages for r in m.tool_results):
+        case "media" if state.tool_media and any(r.media for m in state.conversation.messages for r in m.tool_results):
             return 0
         case "stale_thinking" if all(retry.kind != error.kind for retry in state.retries):
             return 0
@@ -101,12 +129,15 @@ def _give_up(run: Run, error: ProviderError) -> NoReturn:
 class _Deltas:
     """Passes a reply's text to the listener as it arrives, less any secret."""
 
-    def __init__(self, listener: Listener, secrets: Secrets) -> None:
+    def __init__(self, listener: Listener, secrets: Secrets, *, hold_text: bool) -> None:
+        self._held_kind = "text" if hold_text else None
         self._put = listener.put
         self._redactor = StreamRedactor(secrets) if secrets.values else None
         self._kind: Kind = "text"
 
     def show(self, kind: Kind, piece: str) -> None:
+        if kind == self._held_kind:
+            return
         if self._redactor:
             if kind != self._kind:
                 self.flush()

@@ -7,7 +7,8 @@ from ..events import ToolFinished, ToolStarted
 from ..messages import UNKNOWN_OUTCOME, ToolCall
 from ..tasks import together
 from ..tools.base import Action, InvalidArguments, Returned, Tool
-from .context import Run
+from .context import Caller, Run, current_call
+from .person import refusal_of
 
 _MOST_NAMES_LISTED = 50
 
@@ -17,14 +18,14 @@ class _Denied(Exception):
 
 
 async def call_tools(run: Run) -> None:
-    await together([_pass_through(run, call) for call in run.state.open_calls.values()])
+    await together([_pass_through(run, call) for call in run.state.calls_to_make])
 
 
 async def _pass_through(run: Run, call: ToolCall) -> None:
     try:
         tool = _offered(run, call)
         action = _validated(tool, call)
-        _check_repeat(run, tool, call)
+        await _approved(run, tool, call)
     except _Denied as denial:
         return _finish(run, call, Returned(f"The call was not made. {denial}", "not_run"))
     try:
@@ -32,11 +33,12 @@ async def _pass_through(run: Run, call: ToolCall) -> None:
     except asyncio.CancelledError:
         _finish(run, call, Returned("The call was not made: the run was stopped first.", "not_run"))
         raise
+    current_call.set(Caller(run, call))
     return _finish(run, call, await _within_deadline(tool, action))
 
 
 def _offered(run: Run, call: ToolCall) -> Tool:
-    tools = run.connections.tools
+    tools = run.offered()
     if run.plan.settings.tool_choice == "none" or not tools:
         raise _Denied("No tool may be called. Answer in text.")
     if call.name not in tools:
@@ -58,13 +60,15 @@ def _validated(tool: Tool, call: ToolCall) -> Action:
         raise _Denied(f"The arguments could not be checked: {type(error).__name__}: {error}") from None
 
 
-def _check_repeat(run: Run, tool: Tool, call: ToolCall) -> None:
-    if tool.idempotent:
+async def _approved(run: Run, tool: Tool, call: ToolCall) -> None:
+    if not tool.idempotent and any(one.state.calls.is_unknown(call) for one in run.lineage):
+        reason = "The same call was made before, and may have taken effect."
+    elif tool.ask:
+        reason = "The agent wants to make this call."
+    else:
         return
-    if any((earlier.name, earlier.arguments) == (call.name, call.arguments) for earlier in run.state.unknown_calls):
-        raise _Denied(
-            "The same call was made before and may have taken effect. Repeating it needs a person's approval."
-        )
+    if refusal := await refusal_of(run, call, reason):
+        raise _Denied(refusal)
 
 
 async def _within_deadline(tool: Tool, action: Action) -> Returned:

@@ -4,11 +4,29 @@ import asyncio
 from typing import Any
 
 from ..errors import CheckreinError
-from ..events import ModelResponded
+from ..events import LimitReached, Status
 from ..result import Result
 from .ask import ask_model
+from .budget import LIMIT_STATUSES, LimitHit
 from .context import Run
 from .door import call_tools
+from .person import require_person
+from .verdict import judge_answer
+
+MOST_REPEATS = 3
+
+
+async def drive(run: Run) -> None:
+    state = run.state
+    while not state.ended:
+        if state.calls_to_make:
+            await call_tools(run)
+        elif reason := reason_to_give_up(run):
+            run.end("failed", reason)
+        elif state.answer_pending:
+            await judge_answer(run)
+        else:
+            await ask_model(run)
 
 
 async def execute(run: Run) -> Result[Any]:
@@ -16,38 +34,58 @@ async def execute(run: Run) -> Result[Any]:
     try:
         await run.record(run.start)
         with run.plan.presenting_errors():
-            async with run.plan.pool.hold() as run.connections:
-                await drive(run)
+            _check_ready(run)
+            await _drive_in_time(run)
+    except LimitHit as hit:
+        _stop_at_limit(run, hit)
     except asyncio.CancelledError:
         run.end("cancelled", "The run was cancelled.")
         raise
     except CheckreinError as error:
         run.end("failed", str(error))
-        error.result = run.state.result()
+        error.result = run.result()
         raise
     except Exception as error:
         run.end("failed", f"{type(error).__name__}: {error}")
         raise
-    return run.state.result()
+    return run.result()
 
 
-async def drive(run: Run) -> None:
-    state, max_turns = run.state, run.plan.settings.max_turns
-    while not state.ended:
-        if state.proposed_answer:
-            judge_answer(run, state.proposed_answer)
-        elif state.open_calls:
-            await call_tools(run)
-        elif state.turns >= max_turns:
-            run.end("max_turns_reached", f"The model was called {max_turns} times without finishing. Raise max_turns.")
-        else:
-            await ask_model(run)
+def _check_ready(run: Run) -> None:
+    """Refuse, before anything is spent, a run whose judges or sub-agents would stop it later."""
+    if not run.parent:
+        require_person(run.plan)
+        for plan in run.plan.with_helpers():
+            plan.model.check_key()
 
 
-def judge_answer(run: Run, answer: ModelResponded) -> None:
-    if answer.finish == "length":
-        run.end("truncated", "The reply was cut off at the model's token limit. Raise max_tokens.")
-    elif answer.finish == "refusal":
-        run.end("refused", "The model or its provider refused to answer.")
-    else:
-        run.end("natural_completion")
+async def _drive_in_time(run: Run) -> None:
+    seconds = run.plan.settings.limits.max_duration_secs
+    try:
+        async with asyncio.timeout(seconds or None) as deadline, run.plan.pool.hold() as run.connections:
+            await drive(run)
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise LimitHit("duration", f"The run reached limits.max_duration_secs ({seconds:g} s).") from None
+
+
+def reason_to_give_up(run: Run) -> str | None:
+    state = run.state
+    if state.failed_assertion is not None:
+        return f"An assertion failed: {state.failed_assertion}"
+    for call in state.response.tool_calls if state.response else ():
+        if call.name != state.started.finishing_tool and state.calls.turns_failed(call) >= MOST_REPEATS:
+            return f"The model made the same failing call of {call.name!r} in {MOST_REPEATS} turns."
+    return None
+
+
+def _stop_at_limit(run: Run, hit: LimitHit) -> None:
+    if run.state.ended:  # Time ran out while the servers were closing; the answer stands.
+        return
+    chosen = run.plan.settings.limits.on_limit_reached
+    statuses: dict[str, Status] = {"fail": "failed", "escalate": "escalated"}
+    run.note(LimitReached(hit.limit, hit.reason, chosen.action))
+    run.end(
+        statuses.get(chosen.action) or LIMIT_STATUSES[hit.limit], " ".join(filter(None, [chosen.message, hit.reason]))
+    )

@@ -29,9 +29,18 @@ class _Shared:
 
 
 class Pool:
-    def __init__(self, model: Model, sources: Sequence[Tool | MCPSettings], secrets: Secrets) -> None:
+    def __init__(
+        self,
+        model: Model,
+        local: Sequence[Tool],
+        servers: Sequence[MCPSettings],
+        reserved: Sequence[str],
+        secrets: Secrets,
+    ) -> None:
         self._model = model
-        self._sources = sources
+        self._local = local
+        self._servers = servers
+        self._reserved = reserved
         self._secrets = secrets
         self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
 
@@ -59,8 +68,7 @@ class Pool:
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[dict[str, Tool]]:
         """Start every server at once, and name all the tools."""
-        local = [source for source in self._sources if isinstance(source, Tool)]
-        servers = [source for source in self._sources if isinstance(source, MCPSettings)]
+        local, servers = self._local, self._servers
         if not servers:
             yield name_tools(local)
             return
@@ -72,7 +80,7 @@ class Pool:
         ]
         try:
             listed = await together([connection.tools() for connection in live])
-            yield name_tools([*local, *(tool for tools in listed for tool in tools)])
+            yield name_tools([*local, *(tool for tools in listed for tool in tools)], self._reserved)
         finally:
             await asyncio.gather(*(connection.close() for connection in live))
 

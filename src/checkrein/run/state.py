@@ -1,152 +1,170 @@
 """The state of a run: a fold over its events, with no I/O."""
 
-from collections.abc import Sequence
+from collections import Counter
 from typing import Any
 
-import msgspec
-
-from ..events import (
-    ModelResponded,
-    Recorded,
-    RequestFailed,
-    RequestRetried,
-    RunEnded,
-    RunStarted,
-    ToolFinished,
-    ToolStarted,
-)
-from ..history import INTERRUPTED, pair_calls
-from ..messages import Media, Message, Text, Thinking, ToolCall, ToolResult, Usage
+from .. import events as e
+from ..history import INTERRUPTED
+from ..messages import Media, Outcome, ToolCall, ToolResult
 from ..result import Result
+from .conversation import Conversation
+from .ledger import CallRecord, Spending
 
 
 class State:
-    def __init__(self, history: Sequence[Message] = ()) -> None:
-        self.events: list[Recorded] = []
-        self.messages = pair_calls(history)
-        self.run_id = ""
-        self.turns = 0
-        self.usage = Usage()
-        self.cost_usd: float | None = None
-        self.media: list[Media] = []
-        self.calls_so_far = 0
-        self.unknown_calls: list[ToolCall] = []
-        """Calls of this conversation that may or may not have taken effect."""
-        self.open_calls: dict[str, ToolCall] = {}
-        self.started_calls: set[str] = set()
-        self.proposed_answer: ModelResponded | None = None
-        self.retries: list[RequestRetried] = []
-        """The failed attempts at the coming model call."""
-        self.tool_media = True
-        self.ended: RunEnded | None = None
-        self._results: dict[str, ToolResult] = {}
-        self._last_response: ModelResponded | None = None
-        self._prompt_at = len(self.messages)
-        self._progressed = False
-        for asked, answered in zip(self.messages, self.messages[1:], strict=False):
-            for call, result in zip(asked.tool_calls, answered.tool_results, strict=True):
-                self.calls_so_far += 1
-                self._track_outcome(call, result)
+    started: e.RunStarted
 
-    def apply(self, event: Recorded) -> None:
+    def __init__(self, conversation: Conversation | None = None) -> None:
+        self.events: list[e.Recorded] = []
+        self.conversation = conversation or Conversation()
+        self.spending = Spending()
+        self.calls = CallRecord(self.conversation.messages)
+        self.children: dict[str, State] = {}
+        self.media: list[Media] = []
+        self.turns = 0
+        self.requested: e.ModelRequested | None = None
+        self.response: e.ModelResponded | None = None
+        self.answer_pending = False
+        """The last response is an answer, or a fragment of one, that has not been judged."""
+        self.baseline: tuple[int, int] | None = None
+        """The size of the last request whose usage arrived, and the tokens that it and its reply came to."""
+        self.retries: list[e.RequestRetried] = []
+        """The failed attempts at the coming model call."""
+        self.rejections: Counter[str] = Counter()
+        self.retry_count = 0
+        self.tool_media = True
+        self.failed_assertion: str | None = None
+        self.ended: e.RunEnded | None = None
+        self._started_calls: set[str] = set()
+
+    @property
+    def calls_to_make(self) -> list[ToolCall]:
+        if not self.response or self.response.finish != "tool_calls":
+            return []
+        return [call for call in self.conversation.open_calls.values() if call.name != self.started.finishing_tool]
+
+    def apply(self, event: e.Recorded) -> None:
         self.events.append(event)
+        self._count(event)
         match event:
-            case RunStarted():
-                self.run_id = event.run_id
-                self.messages.append(event.prompt)
-            case ModelResponded():
-                self._spend(event)
+            case e.ModelRequested():
+                self.requested = event
+                self.retry_count = self.rejections.total()  # A retry that a limit blocked does not count.
+            case e.ModelResponded():
                 self._respond(event)
-            case ToolStarted():
-                self.started_calls.add(event.call_id)
-            case ToolFinished():
-                self.media += event.media
-                self._finish_call(ToolResult(event.call_id, event.name, _shown(event), event.outcome, event.media))
-            case RequestFailed():
-                self._spend(event)
-                if isinstance(event, RequestRetried):
-                    self._prepare_retry(event)
-            case RunEnded():
+            case e.ToolStarted():
+                self._started_calls.add(event.call_id)
+            case e.ToolFinished():
+                self.calls.add(self.conversation.open_calls[event.call_id], event.outcome)
+                self.conversation.add_finished(event)
+            case e.RunStarted():
+                self.started = event
+                self.conversation.add_prompt(event.prompt)
+            case e.RequestRetried():
+                self._prepare_retry(event)
+            case e.ContextShrunk():
+                self.conversation.shrink(event.cuts)
+                self.baseline = None
+            case e.AnswerRejected():
+                self._reject(event)
+            case e.AssertionFailed():
+                self.failed_assertion = event.message
+            case e.SubAgentEvent():
+                child = self.child(event.run_id)
+                child.apply(event.event)
+                self.calls.adopt_unknown(child.calls)
+            case e.RunEnded():
                 self._end(event)
 
-    def _spend(self, event: ModelResponded | RequestFailed) -> None:
-        self.usage += event.usage
-        if event.cost_usd is not None:
-            self.cost_usd = (self.cost_usd or 0) + event.cost_usd
+    def child(self, run_id: str) -> "State":
+        if run_id not in self.children:
+            self.children[run_id] = State()
+        return self.children[run_id]
 
-    def _respond(self, event: ModelResponded) -> None:
+    def _count(self, event: e.Recorded) -> None:
+        """What sub-agents spend and find is their parents' too."""
+        match event.innermost:
+            case e.ModelRequested() as requested:
+                self.spending.reserve(requested)
+            case e.ModelResponded() as responded:
+                self.spending.settle(responded)
+                self.media += [part for part in responded.message.content if isinstance(part, Media)]
+            case e.RequestFailed() as failed:
+                self.spending.settle(failed)
+            case e.ToolFinished() as finished:
+                self.media += finished.media
+
+    def _respond(self, event: e.ModelResponded) -> None:
         self.turns += 1
         self.retries = []
-        self._last_response = event
-        self.media += [part for part in event.message.content if isinstance(part, Media)]
-        if event.finish != "tool_calls":
-            self.proposed_answer = event
+        self.response = event
+        self.calls.next_turn()
+        finishes = any(call.name == self.started.finishing_tool for call in event.tool_calls)
+        self.answer_pending = event.finish != "tool_calls" or finishes
+        if self.requested and event.usage.input_tokens:
+            self.baseline = self.requested.size, event.usage.total_tokens
         if event.finish != "refusal":  # A refusal left in the history draws the same refusal again.
-            self._progressed = True
-            self.messages.append(event.message)
-            self.open_calls = {call.id: call for call in event.tool_calls}
-            self.calls_so_far += len(self.open_calls)
+            self.conversation.add_reply(event.message)
 
-    def _finish_call(self, result: ToolResult) -> None:
-        self._track_outcome(self.open_calls.pop(result.call_id), result)
-        self._results[result.call_id] = result
-        if not self.open_calls:
-            # In the order of the calls, so that the conversation does not depend on which finished first.
-            calls = self.messages[-1].tool_calls
-            self.messages.append(Message("tool", tuple(self._results.pop(call.id) for call in calls)))
-
-    def _track_outcome(self, call: ToolCall, result: ToolResult) -> None:
-        if result.outcome == "unknown":
-            self.unknown_calls.append(call)
-
-    def _prepare_retry(self, event: RequestRetried) -> None:
+    def _prepare_retry(self, event: e.RequestRetried) -> None:
         self.retries.append(event)
         if event.kind == "malformed_call":
-            self.messages.append(Message("user", (Text(f"Your last reply was refused. {event.reason} Try again."),)))
+            self.conversation.add_feedback(f"Your last reply was refused. {event.reason} Try again.")
         elif event.kind == "media":
             self.tool_media = False
         elif event.kind == "stale_thinking":
-            self.messages = [_without_thinking(message) for message in self.messages]
+            self.conversation.forget_thinking()
+            self.baseline = None
 
-    def _end(self, event: RunEnded) -> None:
+    def _reject(self, event: e.AnswerRejected) -> None:
+        self.answer_pending = False
+        self.rejections[event.cause] += 1
+        if not self.conversation.open_calls:
+            self.conversation.add_feedback(event.feedback)
+        for call in list(self.conversation.open_calls.values()):
+            self._close(call, event.feedback, "error")
+        self.conversation.withdraw_reply(self.started.finishing_tool)
+
+    def _end(self, event: e.RunEnded) -> None:
         self.ended = event
-        for call in list(self.open_calls.values()):
-            if call.id in self.started_calls:
-                self._finish_call(ToolResult(call.id, call.name, INTERRUPTED, "unknown"))
+        accepted = event.status in e.OK_STATUSES
+        for call in list(self.conversation.open_calls.values()):
+            if accepted:
+                self._close(call, "Accepted.", "ok")
+            elif call.id in self._started_calls:
+                self._close(call, INTERRUPTED, "unknown")
             else:
-                self._finish_call(
-                    ToolResult(call.id, call.name, "The call was not made: the run ended first.", "not_run")
-                )
+                self._close(call, "The call was not made: the run ended first.", "not_run")
+        refused = self.response and self.response.finish == "refusal"
+        if self.answer_pending and self.started.holds_answers and not (accepted or refused):
+            self.conversation.withdraw_reply(self.started.finishing_tool)
 
-    def history(self) -> list[Message]:
-        """What a chat goes on from. A prompt that got nowhere is left out: it could spoil every later send."""
-        return self.messages[: None if self._progressed else self._prompt_at]
+    def _close(self, call: ToolCall, text: str, outcome: Outcome) -> None:
+        self.calls.add(call, outcome)
+        self.conversation.add_result(ToolResult(call.id, call.name, text, outcome))
 
-    def result(self) -> Result[Any]:
+    def result(self, output: Any = None) -> Result[Any]:
         assert self.ended
-        text = self._last_response.text if self._last_response else ""
+        answer, guarded = self.ended.answer, self.started.guarded
+        last_words = self.response.text if self.response and not guarded else ""
+        cost = self.spending.cost_usd
         return Result(
-            run_id=self.run_id,
+            run_id=self.started.run_id,
             status=self.ended.status,
             reason=self.ended.reason,
-            text=text,
-            thinking="\n\n".join(filter(None, [e.thinking for e in self.events if isinstance(e, ModelResponded)])),
+            text=last_words if answer is None else answer,
+            thinking="\n\n".join(
+                filter(None, [one.thinking for one in self.events if isinstance(one, e.ModelResponded)])
+            ),
+            confidence=self.ended.confidence,
             turns=self.turns,
-            usage=self.usage,
-            cost_usd=self.cost_usd,
+            retry_count=self.retry_count,
+            guardrails_passed=answer is not None or not guarded,
+            usage=self.spending.usage,
+            cost_usd=cost,
+            unreported_usd=0 if cost is None else max(0, round(self.spending.committed_usd - cost, 10)),
             media=self.media,
             events=self.events,
-            _output=text,
-            _messages=tuple(self.messages),
+            _output=output,
+            _messages=tuple(self.conversation.accepted()),
         )
-
-
-def _shown(event: ToolFinished) -> str:
-    if event.cut_at is None:
-        return event.text
-    marker = f"[Result cut: this is the first {event.cut_at:,} of {len(event.text):,} characters.]"
-    return f"{event.text[: event.cut_at]}\n{marker}"
-
-
-def _without_thinking(message: Message) -> Message:
-    return msgspec.structs.replace(message, content=tuple(p for p in message.content if not isinstance(p, Thinking)))

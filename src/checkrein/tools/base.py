@@ -33,7 +33,9 @@ class Tool(ToolSpec):
     """Takes arguments that fit the schema and gives the call, not yet made. May raise `InvalidArguments`."""
     timeout: float | None = DEFAULT_TIMEOUT
     idempotent: bool = False
+    ask: bool = False
     server: str | None = None
+    built_in: bool = False
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"

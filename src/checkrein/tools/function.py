@@ -12,11 +12,15 @@ import pydantic
 import pydantic_core
 
 from ..errors import SetupError, ToolError
+from ..hints import for_pydantic
 from ..messages import UNKNOWN_OUTCOME, Media
 from ..schemas import Schema
 from ..threads import call_user_code
 from ..validation import Options, Seconds, WithoutTitles, explain
 from .base import DEFAULT_TIMEOUT, Action, InvalidArguments, Returned, Tool
+
+if typing.TYPE_CHECKING:
+    from ..agent import Agent
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -25,9 +29,10 @@ log = logging.getLogger("checkrein")
 _LOST_REPLY = re.compile("(API)?TimeoutError|ReadTimeout(Error)?|ConnectionResetError|ReadError|RemoteProtocolError")
 
 
-class _FunctionOptions(Options):
+class FunctionOptions(Options):
     name: str | None = None
     description: str | None = None
+    ask: bool = False
     idempotent: bool = False
     timeout: Seconds = DEFAULT_TIMEOUT
 
@@ -35,7 +40,7 @@ class _FunctionOptions(Options):
 class FunctionTool(Generic[P, R]):
     """A function with its tool options. Calling it calls the function."""
 
-    def __init__(self, function: Callable[P, R], options: _FunctionOptions) -> None:
+    def __init__(self, function: Callable[P, R], options: FunctionOptions) -> None:
         functools.update_wrapper(self, function, updated=())
         self.function = function
         self.options = options
@@ -51,6 +56,7 @@ class FunctionTool(Generic[P, R]):
 class ToolOptions(typing.TypedDict, total=False):
     name: str
     description: str
+    ask: bool
     idempotent: bool
     timeout: float
 
@@ -58,19 +64,24 @@ class ToolOptions(typing.TypedDict, total=False):
 @overload
 def tool(function: Callable[P, R], /, **options: typing.Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
 @overload
+def tool(function: "str | Agent[Any]", /, **options: typing.Unpack[ToolOptions]) -> FunctionTool[..., Any]: ...
+@overload
 def tool(**options: typing.Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
-def tool(function: Callable[..., Any] | None = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
-    """Set a function's options, as a call or as a decorator.
+def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
+    """Set the options of a function, an agent or a built-in, as a call or as a decorator.
 
+    `ask` has a person approve every call.
     `idempotent` says that a repeat does no harm, so a call whose outcome is unknown may be made again.
     `timeout` is in seconds. `name` and `description` replace the function's name and docstring.
     """
     if function is None:
         return functools.partial(tool, **options)
+    if isinstance(function, Options):
+        raise SetupError("A server takes its options itself, as in MCP(..., ask=[...]).")
     if isinstance(function, FunctionTool):
-        merged: dict[str, Any] = {**function.options.model_dump(), **options}
-        return FunctionTool(function.function, _FunctionOptions(**merged))
-    return FunctionTool(function, _FunctionOptions(**options))
+        merged: dict[str, Any] = {**function.options.model_dump(exclude_unset=True), **options}
+        return FunctionTool(function.function, FunctionOptions(**merged))
+    return FunctionTool(function, FunctionOptions(**options))
 
 
 def function_tool(given: Callable[..., Any]) -> Tool:
@@ -110,6 +121,7 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         prepare=prepare,
         timeout=options.timeout,
         idempotent=options.idempotent,
+        ask=options.ask,
     )
 
 
@@ -126,7 +138,7 @@ def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
             # One at a time: the return type may be imported for type checkers only.
             holder = type("holder", (), {"__annotations__": {"it": parameter.annotation}})
             hint = typing.get_type_hints(holder, namespace, namespace, include_extras=True)["it"]
-            parameters.append(parameter.replace(annotation=Any if hint is parameter.empty else hint))
+            parameters.append(parameter.replace(annotation=Any if hint is parameter.empty else for_pydantic(hint)))
     return parameters
 
 

@@ -92,6 +92,7 @@ class MCPConnection:
             prepare=lambda arguments: partial(self._call, listed.name, arguments),
             timeout=server.timeout,
             idempotent=not {"*", listed.name}.isdisjoint(server.idempotent),  # The server's own hints are not trusted.
+            ask=listed.name in server.ask or ("*" in server.ask and listed.name not in server.allow),
             server=self._name,
         )
 
@@ -147,16 +148,16 @@ async def _list_tools(client: Client) -> list[types.Tool]:
 
 def _allowed(server: MCPSettings, offered: list[str]) -> list[str]:
     listing = f"It offers: {', '.join(offered) or 'no tools'}."
-    if not server.allow:
+    if not (server.allow or server.ask):
         raise SetupError(
             f'The MCP server {server.label!r} needs `allow`: the tools to use, or "*" for all. {listing}',
             setting=("mcp", server.label),
         )
-    for setting in ("allow", "idempotent"):
+    for setting in ("allow", "ask", "idempotent"):
         for name in sorted(set(getattr(server, setting)) - {"*", *offered}):
             raise SetupError(
                 f"`{setting}` names {name!r}, which the MCP server {server.label!r} does not offer."
                 f"{did_you_mean(name, offered)} {listing}",
                 setting=("mcp", server.label, setting, name),
             )
-    return [name for name in offered if name in server.allow or "*" in server.allow]
+    return [name for name in offered if not {name, "*"}.isdisjoint([*server.allow, *server.ask])]

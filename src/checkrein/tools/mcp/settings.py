@@ -38,6 +38,8 @@ class MCPSettings(Options):
     """A streamable HTTP endpoint."""
     allow: Names = ()
     """The tools to offer, or "*" for all."""
+    ask: Names = ()
+    """Tools to offer that need a person's approval for every call, or "*" for all that `allow` does not name."""
     idempotent: Names = ()
     """Tools that may be repeated after a call whose outcome is unknown, or "*"."""
     env: dict[str, str] = Field(default_factory=dict)
@@ -112,6 +114,7 @@ class MCP(MCPSettings):
             /,
             *,
             allow: Sequence[str] | Literal["*"] = (),
+            ask: Sequence[str] | Literal["*"] = (),
             idempotent: Sequence[str] | Literal["*"] = (),
             name: str | None = None,
             env: dict[str, str] | None = None,

@@ -1,0 +1,143 @@
+"""How a run completes, and what the model's confidence makes of it."""
+
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from ..events import Status
+from ..patterns import compile_pattern
+from ..validation import AnyCase, Number, Options, shorthand
+
+Share = Annotated[Number, Field(ge=0, le=1)]
+Action = Annotated[Literal["accept", "accept_with_flag", "retry", "escalate"], AnyCase]
+SignalField = Annotated[Literal["result", "confidence", "reasoning", "metadata"], AnyCase]
+
+_STATUSES: dict[str, Status] = {
+    "accept": "high_confidence",
+    "accept_with_flag": "flagged_for_review",
+    "retry": "low_confidence",
+    "escalate": "escalated",
+}
+
+
+class EndPattern(Options):
+    value: Annotated[str, Field(min_length=1)]
+    type: Annotated[Literal["contains", "exact", "regex"], AnyCase] = "contains"
+
+    @model_validator(mode="after")
+    def _compiles(self) -> Self:
+        if self.type == "regex":
+            compile_pattern(self.value)
+        return self
+
+    def matches(self, text: str) -> bool:
+        if self.type == "regex":
+            return compile_pattern(self.value).search(text) is not None
+        return self.value == text if self.type == "exact" else self.value in text
+
+
+class OnLow(Options):
+    action: Annotated[Literal["retry", "escalate", "accept"], AnyCase] = "retry"
+    """`accept` ends the run as flagged_for_review."""
+    max_retries: Annotated[int, Field(ge=0)] = 2
+    feedback: str | None = None
+    """Replaces the advice that the model gets with a retry."""
+
+
+class Route(Options):
+    action: Action
+    min: Share | None = None
+    """The lowest confidence that takes this route."""
+    escalate_to: str | None = None
+    """Who should look. It is named in the result's reason."""
+
+
+class Routing(Options):
+    high: Route
+    medium: Route
+    low: Route
+
+    @model_validator(mode="after")
+    def _every_route_can_be_taken(self) -> Self:
+        if self.high.min is None or self.medium.min is None or self.high.min < self.medium.min:
+            raise ValueError("high and medium each need a `min`, and medium's cannot be the greater")
+        if self.low.min:
+            raise ValueError("low takes everything below medium, so it has no `min`")
+        return self
+
+
+class Confidence(Options):
+    threshold: Share = 0.7
+    """The lowest confidence that passes. With routing, it is only what the model is told to aim for."""
+    on_low: Annotated[OnLow, shorthand("action", OnLow)] = Field(default_factory=OnLow)
+    routing: Routing | None = None
+
+    @model_validator(mode="after")
+    def _one_way_to_decide(self) -> Self:
+        if self.routing and self.on_low.action != "retry":
+            raise ValueError("routing decides what a low confidence leads to. Remove on_low.action")
+        return self
+
+
+class SignalFields(Options):
+    required: tuple[SignalField, ...] = ("result",)
+    optional: tuple[SignalField, ...] = ("confidence", "reasoning", "metadata")
+
+
+def _without_namespace(name: Any) -> Any:
+    return name.removeprefix("nika:") if isinstance(name, str) else name
+
+
+class Signal(Options):
+    tool: Annotated[str, Field(pattern="^[a-zA-Z_][a-zA-Z0-9_-]{0,63}$"), BeforeValidator(_without_namespace)] = (
+        "complete"
+    )
+    """The name of the finishing tool."""
+    fields: SignalFields = Field(default_factory=SignalFields)
+
+
+class Instruction(Options):
+    tone: Annotated[Literal["concise", "detailed"], AnyCase] = "concise"
+    lang: Annotated[Literal["en", "fr"], AnyCase] = "en"
+
+
+class Grade(NamedTuple):
+    status: Status
+    escalate_to: str | None = None
+
+
+class Completion(Options):
+    """When a run is complete."""
+
+    mode: Annotated[Literal["explicit", "natural", "pattern"], AnyCase] = "explicit"
+    """explicit: the model calls `complete`. natural: it stops calling tools. pattern: its text also matches."""
+    patterns: tuple[Annotated[EndPattern, shorthand("value", EndPattern)], ...] = ()
+    confidence: Confidence | None = None
+    signal: Signal = Field(default_factory=Signal)
+    instruction: Instruction = Field(default_factory=Instruction)
+
+    @model_validator(mode="after")
+    def _patterns_go_with_their_mode(self) -> Self:
+        if bool(self.patterns) != (self.mode == "pattern"):
+            raise ValueError("mode 'pattern' and `patterns` go together")
+        return self
+
+    @property
+    def grading(self) -> Confidence:
+        return self.confidence or Confidence()
+
+    def grade(self, text: str, *, signalled: bool, confidence: float | None) -> Grade:
+        """The status of an answer. `signalled` says that it came by the finishing tool; no text can stand for that."""
+        if not signalled:
+            if self.mode == "natural":
+                return Grade("natural_completion")
+            return Grade("explicit_completion" if any(p.matches(text) for p in self.patterns) else "low_confidence")
+        if confidence is None:
+            return Grade("explicit_completion")
+        rules = self.grading
+        if routes := rules.routing:
+            route = next((one for one in (routes.high, routes.medium) if confidence >= (one.min or 0)), routes.low)
+            return Grade(_STATUSES[route.action], route.escalate_to)
+        if confidence >= rules.threshold:
+            return Grade("high_confidence")
+        return Grade("flagged_for_review" if rules.on_low.action == "accept" else _STATUSES[rules.on_low.action])

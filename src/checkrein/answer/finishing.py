@@ -1,0 +1,77 @@
+"""Reads an answer from a reply: from the one finishing tool, or from plain text."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ..messages import ToolCall
+from ..providers.model import ToolSpec
+from ..schemas import Schema
+from .completion import Completion
+from .instructions import how_to_finish
+from .output import InvalidAnswer, OutputType
+
+_SIGNAL_FIELDS = {
+    "result": {},
+    "confidence": {"type": "number", "minimum": 0, "maximum": 1, "description": "How likely the result is right."},
+    "reasoning": {"type": "string"},
+    "metadata": {"type": "object"},
+}
+
+
+class Proposal(NamedTuple):
+    text: str
+    """What guardrails check and people read: the answer itself if it is text, or else its JSON."""
+    output: Any
+    signalled: bool = False
+    confidence: float | None = None
+
+
+class Finishing:
+    """`complete` carries a result and a confidence; without it, typed output has `submit_result`."""
+
+    def __init__(self, completion: Completion, output: OutputType | None, *, complete_named: bool = False) -> None:
+        self.completion = completion
+        self._output = output
+        self._envelope: Schema | None = None
+        self.tool: ToolSpec | None = None
+        if complete_named or completion.mode == "explicit" or completion.model_fields_set & {"confidence", "signal"}:
+            fields = completion.signal.fields
+            self._wrap(completion.signal.tool, [*fields.required, *fields.optional], list(fields.required))
+        elif output and output.schema.get("type") != "object":
+            self._wrap("submit_result", [], [])
+        elif output:
+            self.tool = ToolSpec("submit_result", "Submit the final result. This ends the task.", output.schema)
+        self.instruction = how_to_finish(completion, self.tool.name if self.tool else None)
+
+    def _wrap(self, name: str, fields: list[str], required: list[str]) -> None:
+        wanted = ["confidence"] if self.completion.confidence else []
+        properties = {field: _SIGNAL_FIELDS[field] for field in ["result", *wanted, *fields]}
+        required = list(dict.fromkeys(["result", *required]))
+        envelope = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+        self._envelope = Schema(envelope, quote_values=False)
+        result, definitions = self._output.nested("result") if self._output else ({"type": "string"}, {})
+        shown = {"properties": properties | {"result": result}, "required": list(dict.fromkeys([*required, *wanted]))}
+        self.tool = ToolSpec(name, "Give the final result. This ends the task.", envelope | shown | definitions)
+
+    @property
+    def can_reject(self) -> bool:
+        return bool(self._output) or self.completion.mode != "natural"
+
+    def from_call(self, call: ToolCall) -> Proposal:
+        if call.problem:
+            raise InvalidAnswer("The arguments are not a valid JSON object.")
+        if not self._envelope:
+            return self._proposal(call.arguments)._replace(signalled=True)
+        # Models often send null for a field that they mean to leave out.
+        arguments = {name: value for name, value in call.arguments.items() if value is not None or name == "result"}
+        if problems := self._envelope.problems(arguments):
+            raise InvalidAnswer("; ".join(problems) + ".")
+        return self._proposal(arguments["result"])._replace(signalled=True, confidence=arguments.get("confidence"))
+
+    def from_text(self, text: str) -> Proposal:
+        return self._proposal(self._output.read_text(text)) if self._output else Proposal(text, text)
+
+    def _proposal(self, value: Any) -> Proposal:
+        text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
+        return Proposal(text, self._output.validate(value) if self._output else value)

@@ -1,0 +1,199 @@
+"""The guardrails as users describe them, and the verdict that their results add up to."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
+
+from msgspec import Struct
+from pydantic import Field, PrivateAttr, ValidatorFunctionWrapHandler, WrapValidator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from .. import schemas
+from ..errors import did_you_mean
+from ..events import GuardrailEscalation, GuardrailFailed, GuardrailPassed, Recorded
+from ..patterns import RegularExpression, compile_pattern
+from ..providers.prices import Price
+from ..validation import AnyCase, Number, Options, Seconds, setting_name
+
+Count = Annotated[int, Field(ge=0)] | None
+OnFailure = Literal["retry", "escalate", "fail"]
+
+
+class Guardrail(Options):
+    id: str | None = None
+    """Its name in events. By default, its type."""
+    message: str | None = None
+    """Replaces the reason that is given for a failure."""
+    on_failure: Annotated[OnFailure, AnyCase] = "retry"
+
+    @property
+    def kind(self) -> str:
+        return str(getattr(self, "type"))  # noqa: B009
+
+    @property
+    def name(self) -> str:
+        return self.id or self.kind
+
+
+class Length(Guardrail):
+    """Bounds, inclusive, on words (split at whitespace) and characters."""
+
+    type: Annotated[Literal["length"], AnyCase] = "length"
+    min_words: Count = None
+    max_words: Count = None
+    min_chars: Count = None
+    max_chars: Count = None
+
+    def _bounds(self) -> list[tuple[str, int | None, int | None]]:
+        return [("words", self.min_words, self.max_words), ("characters", self.min_chars, self.max_chars)]
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if all(least is None and most is None for _, least, most in self._bounds()):
+            raise ValueError("a length guardrail needs min_words, max_words, min_chars or max_chars")
+        if any(most is not None and (least or 0) > most for _, least, most in self._bounds()):
+            raise ValueError("a length guardrail's minimum is above its maximum")
+        return self
+
+    def breach(self, text: str) -> str | None:
+        for (unit, least, most), count in zip(self._bounds(), (len(text.split()), len(text)), strict=True):
+            if least is not None and count < least:
+                return f"The answer has {count} {unit}; the minimum is {least}."
+            if most is not None and count > most:
+                return f"The answer has {count} {unit}; the maximum is {most}."
+        return None
+
+
+class Regex(Guardrail):
+    """The answer must hold a match of an RE2 pattern or, with `negate`, must not."""
+
+    main_setting = "pattern"
+    type: Annotated[Literal["regex"], AnyCase] = "regex"
+    pattern: RegularExpression = Field(kw_only=False)
+    negate: bool = False
+
+    def breach(self, text: str) -> str | None:
+        if (compile_pattern(self.pattern).search(text) is not None) != self.negate:
+            return None
+        return f"The answer must {'not ' if self.negate else ''}match the regular expression {self.pattern}"
+
+
+class Schema(Guardrail):
+    """The whole answer must be JSON that fits a JSON Schema."""
+
+    main_setting = "json_schema"
+    type: Annotated[Literal["schema"], AnyCase] = "schema"
+    json_schema: dict[str, Any] = Field(kw_only=False)
+    _checker: schemas.Schema = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _compile(self) -> Self:
+        try:
+            self._checker = schemas.Schema(self.json_schema, quote_values=False)
+        except ValueError as error:
+            raise ValueError(f"json_schema is not a valid JSON Schema: {error}") from None
+        return self
+
+    def breach(self, text: str) -> str | None:
+        try:
+            problems = self._checker.problems(schemas.parse_json(text))
+        except ValueError as error:
+            return f"The answer must be JSON and nothing else ({error})."
+        return f"The answer does not fit its schema: {'; '.join(problems)}." if problems else None
+
+
+class Judge(Guardrail):
+    """A model reads the answer, as data, and its reply must match `pass_pattern`."""
+
+    main_setting = "judge_prompt"
+    type: Annotated[Literal["llm", "judge"], AnyCase] = "llm"
+    judge_prompt: Annotated[str, Field(pattern=r"\S")] = Field(kw_only=False)
+    """What a good answer is."""
+    pass_pattern: RegularExpression = "^PASS"
+    model: str | SkipJsonSchema[Any] = None
+    """By default, the agent's."""
+    max_tokens: Annotated[int, Field(ge=1)] | None = None
+    """By default 150, or 4096 for a model that reasons unasked."""
+    temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
+    """By default 0, or none for a model that reasons unasked."""
+    timeout: Seconds = 30
+    price: Price | None = None
+    """For a judge whose model is not the agent's and has no listed price."""
+
+
+class Check(Guardrail):
+    """A function of the answer's text, sync or async. It returns True or None to pass, False or a reason to fail."""
+
+    main_setting = "function"
+    type: Literal["check"] = "check"
+    function: Callable[[str], Any] = Field(kw_only=False)
+    timeout: Seconds = 30
+
+    @property
+    def name(self) -> str:
+        return self.id or getattr(self.function, "__name__", "check")
+
+
+_BY_TYPE: dict[str, type[Guardrail]] = {
+    "length": Length,
+    "regex": Regex,
+    "schema": Schema,
+    "llm": Judge,
+    "judge": Judge,
+}
+
+
+def _by_type(given: Any, _: ValidatorFunctionWrapHandler) -> Guardrail:
+    if isinstance(given, Guardrail):
+        return given
+    if callable(given):
+        return Check(given)
+    fields = given if isinstance(given, dict) else {}
+    kind = next((setting_name(value) for key, value in fields.items() if setting_name(key) == "type"), "")
+    if kind not in _BY_TYPE:
+        raise ValueError(
+            f"a guardrail needs a `type` of {', '.join(_BY_TYPE)}; got {kind!r}.{did_you_mean(kind, _BY_TYPE)}"
+        )
+    return _BY_TYPE[kind].model_validate(given)
+
+
+if TYPE_CHECKING:
+    AnyGuardrail = Length | Regex | Schema | Judge | Check
+else:  # Editors are shown the kinds that a file can hold.
+    AnyGuardrail = Annotated[Length | Regex | Schema | Judge | SkipJsonSchema[Check], WrapValidator(_by_type)]
+
+
+class Verdict(Struct, frozen=True):
+    """What every guardrail made of one text."""
+
+    action: Literal["pass"] | OnFailure
+    """The gravest outcome: fail beats escalate beats retry."""
+    failures: tuple[GuardrailFailed, ...]
+    events: tuple[Recorded, ...]
+
+    @property
+    def passed(self) -> bool:
+        return self.action == "pass"
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    @property
+    def reasons(self) -> str:
+        return "\n".join(f"- {failure.id}: {failure.message}" for failure in self.failures)
+
+
+def verdict_of(results: Sequence[tuple[Guardrail, str | None]]) -> Verdict:
+    """The verdict, given each guardrail and its reason for failing, if any."""
+    events: list[Recorded] = [
+        GuardrailPassed(rule.name, rule.kind)
+        if reason is None
+        else GuardrailFailed(rule.name, rule.kind, rule.message or reason, rule.on_failure)
+        for rule, reason in results
+    ]
+    failures = tuple(event for event in events if isinstance(event, GuardrailFailed))
+    gravest_first: tuple[OnFailure, ...] = ("fail", "escalate", "retry")
+    for action in gravest_first:
+        if worst := [failure for failure in failures if failure.on_failure == action]:
+            events += [GuardrailEscalation(one.id, one.kind, one.message) for one in worst if action == "escalate"]
+            return Verdict(action, failures, tuple(events))
+    return Verdict("pass", (), tuple(events))

@@ -1,0 +1,75 @@
+"""The type that an answer must have."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+import pydantic
+
+from ..errors import SetupError
+from ..hints import for_pydantic
+from ..schemas import Schema, parse_json
+from ..validation import WithoutTitles, explain
+
+_FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*[ \t]*\r?$", re.MULTILINE)
+
+
+class InvalidAnswer(Exception):
+    """What is wrong with an answer, for the model. It does not quote the answer."""
+
+
+class OutputType:
+    """A pydantic model, dataclass, TypedDict or other type, or a JSON Schema."""
+
+    def __init__(self, given: Any) -> None:
+        try:
+            self._adapter = None if isinstance(given, Mapping) else pydantic.TypeAdapter[Any](for_pydantic(given))
+            self.schema = self._adapter.json_schema(schema_generator=WithoutTitles) if self._adapter else dict(given)
+            self._checker = Schema(self.schema, quote_values=False)
+        except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
+            reason = str(error).splitlines()[0]
+            raise SetupError(
+                f"output is not a type or JSON Schema that can be checked: {reason}", setting=("output",)
+            ) from None
+
+    def validate(self, value: Any) -> Any:
+        """The caller's type for a JSON value."""
+        if problems := self._checker.problems(value):
+            raise InvalidAnswer("; ".join(problems) + ".")
+        try:
+            return self._adapter.validate_json(msgspec.json.encode(value)) if self._adapter else value
+        except pydantic.ValidationError as error:
+            raise InvalidAnswer(" ".join(words for _, words in explain(error))) from None
+        except Exception as error:
+            raise InvalidAnswer(f"It could not be checked: {type(error).__name__}.") from error
+
+    def read_text(self, text: str) -> Any:
+        """The JSON value of a plain reply: the whole of it, or its only fenced block."""
+        around = _FENCE.split(text)
+        for candidate in [text, *(around[1:2] if len(around) == 3 else ())]:
+            try:
+                value = parse_json(candidate)
+            except ValueError:
+                continue
+            if not self._checker.problems(value) or self._checker.problems(text.strip()):
+                return value
+        if self._checker.problems(text.strip()):
+            raise InvalidAnswer("The reply is not JSON.")
+        return text.strip()  # The schema asks for a string.
+
+    def nested(self, under: str) -> tuple[dict[str, Any], dict[str, Any]]:
+        """The schema as a property of another, and the definitions that must move up to that one's root."""
+
+        def repoint(node: Any) -> Any:
+            if isinstance(node, list):
+                return [repoint(item) for item in node]
+            if not isinstance(node, dict):
+                return node
+            copy = {key: repoint(child) for key, child in node.items()}
+            if re.match(r"#($|/(?!\$defs/|definitions/))", str(node.get("$ref"))):
+                copy["$ref"] = f"#/properties/{under}{node['$ref'][1:]}"
+            return copy
+
+        schema = repoint({key: value for key, value in self.schema.items() if key not in ("$schema", "$id")})
+        return schema, {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}

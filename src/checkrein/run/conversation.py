@@ -1,0 +1,95 @@
+"""The part of the fold that keeps the messages: what the model sees, and what a chat goes on from."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..events import Cut, ToolFinished
+from ..history import pair_calls
+from ..messages import Message, Text, Thinking, ToolCall, ToolResult
+
+PAGER = "read_cut_result"
+
+
+class Conversation:
+    def __init__(self, history: Sequence[Message] = (), whole_results: dict[str, str] | None = None) -> None:
+        self.messages = pair_calls(history)
+        self.whole_results = {} if whole_results is None else whole_results
+        """Results of which the model has seen only the start, by call id."""
+        self.open_calls: dict[str, ToolCall] = {}
+        self.calls_so_far = sum(len(message.tool_calls) for message in self.messages)
+        self._results: dict[str, ToolResult] = {}
+        self._prompt_at = self._reply_at = len(self.messages)
+        self._withdrawn: dict[int, str | None] = {}
+        """Where rejected answers and their feedback are, and the name of the finishing tool."""
+
+    def add_prompt(self, prompt: Message) -> None:
+        self.messages.append(prompt)
+
+    def add_reply(self, reply: Message) -> None:
+        self._reply_at = len(self.messages)
+        self.messages.append(reply)
+        self.open_calls = {call.id: call for call in reply.tool_calls}
+        self.calls_so_far += len(self.open_calls)
+
+    def add_feedback(self, text: str) -> None:
+        self.messages.append(Message("user", (Text(text),)))
+
+    def add_finished(self, event: ToolFinished) -> None:
+        text = event.text if event.cut_at is None else self._cut(event.call_id, event.text, event.cut_at)
+        self.add_result(ToolResult(event.call_id, event.name, text, event.outcome, event.media))
+
+    def add_result(self, result: ToolResult) -> None:
+        del self.open_calls[result.call_id]
+        self._results[result.call_id] = result
+        if not self.open_calls:
+            # In the order of the calls, so that the conversation does not depend on which finished first.
+            calls = self.messages[-1].tool_calls
+            self.messages.append(Message("tool", tuple(self._results.pop(call.id) for call in calls)))
+
+    def withdraw_reply(self, finishing_tool: str | None) -> None:
+        """Keep the last reply, and the feedback on it, out of the history. Its calls of other tools stay."""
+        self._withdrawn |= dict.fromkeys(range(self._reply_at, len(self.messages)), finishing_tool)
+
+    def shrink(self, cuts: Sequence[Cut]) -> None:
+        for cut in cuts:
+            results = self.messages[cut.message].tool_results
+            result = results[cut.result]
+            whole = self.whole_results.get(result.call_id, result.text)
+            text = self._cut(result.call_id, whole, cut.keep) if len(whole) > cut.keep else whole
+            note = "\n[Its media was removed to make room.]" if result.media else ""
+            results[cut.result] = replace(result, text=text + note, media=())
+            self.messages[cut.message] = Message("tool", tuple(results))
+
+    def _cut(self, call_id: str, text: str, keep: int) -> str:
+        self.whole_results[call_id] = text
+        return (
+            f"{text[:keep]}\n[Result cut: this is the first {keep:,} of {len(text):,} characters. "
+            f'For more, call {PAGER} with call_id "{call_id}" and offset {keep}.]'
+        )
+
+    def forget_thinking(self) -> None:
+        self.messages = [
+            replace(message, content=tuple(part for part in message.content if not isinstance(part, Thinking)))
+            for message in self.messages
+        ]
+
+    def accepted(self) -> list[Message]:
+        """The messages without rejected answers."""
+        kept = self.messages[: self._prompt_at]
+        for index, message in enumerate(self.messages[self._prompt_at :], self._prompt_at):
+            if index not in self._withdrawn:
+                kept.append(message)
+            elif parts := [
+                part
+                for part in message.content
+                if isinstance(part, ToolCall | ToolResult) and part.name != self._withdrawn[index]
+            ]:
+                kept.append(replace(message, content=tuple(parts)))
+        return kept
+
+    def history(self) -> list[Message]:
+        """What a chat goes on from. A prompt that got nowhere is left out: it could spoil every later send."""
+        kept = self.accepted()
+        answered = any(message.role == "assistant" for message in kept[self._prompt_at :])
+        return kept if answered else kept[: self._prompt_at]

@@ -1,0 +1,86 @@
+"""The part of the fold that counts what a run and its sub-agents have spent, may have spent, and have done."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import msgspec
+
+from ..events import ModelRequested, ModelResponded, RequestFailed
+from ..messages import Message, Outcome, ToolCall, Usage
+
+
+class Spending:
+    def __init__(self) -> None:
+        self.usage = Usage()
+        self.committed_usd = 0.0
+        """What was reported, plus the reservations of requests that are in flight or never reported."""
+        self.in_flight = 0
+        self._costs: list[float | None] = []
+
+    def reserve(self, event: ModelRequested) -> None:
+        self.committed_usd += event.reserved_usd
+        self.in_flight += 1
+
+    def settle(self, event: ModelResponded | RequestFailed) -> None:
+        self.usage += event.usage
+        self.committed_usd += (event.cost_usd or 0) - event.released_usd
+        self.in_flight -= 1
+        self._costs.append(event.cost_usd)
+
+    @property
+    def cost_usd(self) -> float | None:
+        """None if any request was unpriced: a part of the cost must not pass for the whole."""
+        return None if None in self._costs else sum(filter(None, self._costs), 0.0)
+
+
+class CallRecord:
+    def __init__(self, history: Sequence[Message]) -> None:
+        self._unknown = {
+            _identity(call)
+            for asked, answered in pairwise(history)
+            for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
+            if result.outcome == "unknown"
+        }
+        self._succeeded: set[bytes] = set()
+        self._failed_turns: Counter[bytes] = Counter()
+        self._failed_now: set[bytes] = set()
+
+    def next_turn(self) -> None:
+        self._failed_now = set()
+
+    def add(self, call: ToolCall, outcome: Outcome) -> None:
+        identity = _identity(call)
+        if outcome == "unknown":
+            self._unknown.add(identity)
+        if outcome != "ok" and identity not in self._failed_now:
+            self._failed_now.add(identity)
+            self._failed_turns[identity] += 1
+        elif outcome == "ok" and identity not in self._succeeded:
+            # Something new was done, after which the same call may well work.
+            self._succeeded.add(identity)
+            self._failed_turns.clear()
+        elif outcome == "ok":
+            del self._failed_turns[identity]
+
+    def adopt_unknown(self, other: "CallRecord") -> None:
+        self._unknown |= other._unknown
+
+    def is_unknown(self, call: ToolCall) -> bool:
+        """Whether the same call, earlier in the conversation, may or may not have taken effect."""
+        return bool(self._unknown) and _identity(call) in self._unknown
+
+    def failed_this_turn(self, call: ToolCall) -> bool:
+        return _identity(call) in self._failed_now
+
+    def turns_failed(self, call: ToolCall) -> int:
+        return self._failed_turns[_identity(call)] if self._failed_turns else 0
+
+
+def _identity(call: ToolCall) -> bytes:
+    # An amount of 5.0 is an amount of 5.
+    arguments = _NUMBERS_BY_VALUE.decode(msgspec.json.encode(call.arguments))
+    return msgspec.json.encode([call.name, arguments, call.problem], order="sorted")
+
+
+_NUMBERS_BY_VALUE = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n)

@@ -1,0 +1,102 @@
+"""Judges a proposed answer: it ends the run, or goes back to the model with the reasons."""
+
+from ..answer.finishing import Proposal
+from ..answer.guardrails import Verdict, verdict_of
+from ..answer.output import InvalidAnswer
+from ..events import OK_STATUSES, AnswerRejected, ModelResponded, RejectionCause, TextDelta
+from ..messages import ToolCall
+from ..tasks import together
+from .budget import LimitHit
+from .context import Run
+
+
+class _Rejected(Exception):
+    def __init__(self, cause: RejectionCause, feedback: str) -> None:
+        self.event = AnswerRejected(cause, feedback)
+
+
+async def judge_answer(run: Run) -> None:
+    response = run.state.response
+    assert response
+    if response.finish == "refusal":
+        run.end("refused", "The model or its provider refused to answer.")
+    elif response.finish == "length":
+        if run.state.requested and (limit := run.state.requested.clamped_by):
+            raise LimitHit(limit, f"The reply was cut off where the run's limit on {limit} ran out.")
+        run.end("truncated", "The reply was cut off at the model's token limit. Raise max_tokens.")
+    else:
+        try:
+            await _weigh(run, response)
+        except _Rejected as rejected:
+            await run.record(rejected.event)
+
+
+async def _weigh(run: Run, response: ModelResponded) -> None:
+    settings, finishing = run.plan.settings, run.plan.finishing
+    rules = finishing.completion.grading
+    call = next(iter(run.state.conversation.open_calls.values()), None)  # Only finishing calls are still open.
+    _check_siblings(run, response)
+    if (
+        not call
+        and finishing.completion.grade(response.text, signalled=False, confidence=None).status == "low_confidence"
+    ):
+        _retry(run, "completion", rules.on_low.max_retries, f"The task is not finished. {finishing.instruction}")
+        return run.end("low_confidence", "The model never signalled that the task was complete.", confidence=0)
+    try:
+        proposal = finishing.from_call(call) if call else finishing.from_text(response.text)
+    except InvalidAnswer as error:
+        _retry(run, "output", settings.output_retries, f"The result is not valid: {error} {finishing.instruction}")
+        return run.end("failed", f"The model gave no valid result: {error}")
+    return await _conclude(run, proposal, proposal.text if call else response.text)
+
+
+async def _conclude(run: Run, proposal: Proposal, graded_text: str) -> None:
+    completion, confidence = run.plan.finishing.completion, proposal.confidence
+    status, escalate_to = completion.grade(graded_text, signalled=proposal.signalled, confidence=confidence)
+    if status == "low_confidence":
+        on_low = completion.grading.on_low
+        advice = on_low.feedback or "Check your work, with the tools if they help, and finish again."
+        _retry(run, "confidence", on_low.max_retries, f"A confidence of {confidence:.2f} is too low. {advice}")
+    verdict = await check_guardrails(run, proposal.text)
+    if verdict.action == "retry":
+        feedback = f"The answer was rejected:\n{verdict.reasons}\nGive a whole new answer that fixes this."
+        _retry(run, "guardrail", run.plan.settings.guardrail_retries, feedback)
+    if not verdict.passed:
+        reason = f"The answer did not pass its guardrails:\n{verdict.reasons}"
+        return run.end("escalated" if verdict.action == "escalate" else "failed", reason, confidence=confidence)
+    reason = ""
+    if status not in OK_STATUSES or status == "flagged_for_review":
+        reason = f"The model's confidence was {confidence:.2f}." + (
+            f" Escalate to {escalate_to}." if escalate_to else ""
+        )
+    if status in OK_STATUSES:
+        run.output = proposal.output
+        if run.reader and proposal.text and (run.plan.holds_answers or proposal.signalled):
+            run.reader.put(TextDelta(proposal.text))
+    return run.end(status, reason, proposal.text, confidence)
+
+
+def _check_siblings(run: Run, response: ModelResponded) -> None:
+    """An answer that was written beside other calls took for granted that they would work."""
+    calls = run.state.calls
+    finishing: list[ToolCall] = list(run.state.conversation.open_calls.values())
+    if any(call not in finishing and calls.failed_this_turn(call) for call in response.tool_calls):
+        raise _Rejected("other_calls", "Not accepted: another call in this turn failed. Read its result first.")
+    if len({repr(call.arguments) for call in finishing}) > 1:
+        raise _Rejected("other_calls", "Not accepted: there was more than one result. Give one, in one call.")
+
+
+def _retry(run: Run, cause: RejectionCause, allowed: int, feedback: str) -> None:
+    """Send the answer back, unless the retries for this cause are used up."""
+    if run.state.rejections[cause] < allowed:
+        raise _Rejected(cause, feedback)
+
+
+async def check_guardrails(run: Run, text: str) -> Verdict:
+    """Run them all, at once, and record each one's event in order."""
+    guards = run.plan.guards
+    reasons = await together([guard.breach(run, text) for guard in guards]) if guards else []
+    verdict = verdict_of([(guard.rule, reason) for guard, reason in zip(guards, reasons, strict=True)])
+    for event in verdict.events:
+        run.note(event)
+    return verdict

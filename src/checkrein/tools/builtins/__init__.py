@@ -1,0 +1,1 @@
+"""The built-in tools. Each is offered only when it is named."""

@@ -1,0 +1,141 @@
+"""Typed output."""
+
+import dataclasses
+import datetime
+import json
+import subprocess
+import sys
+import typing
+
+import jsonschema_rs
+import pytest
+from pydantic import BaseModel, field_validator
+
+from checkrein import Agent, Mock, Schema, SetupError, TextDelta, tool
+from tests.support.vendor_types import check_request
+from tests.support.wire import DIALECTS, agent_on, results_in, says, tools_in
+
+
+class Refund(BaseModel):
+    amount: float
+    day: datetime.date = datetime.date(2027, 1, 4)
+
+    @field_validator("amount")
+    @classmethod
+    def not_too_much(cls, amount):
+        if amount > 100:
+            raise ValueError("refunds stop at 100")
+        return amount
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+class Tree(typing.TypedDict):
+    name: str
+    children: typing.NotRequired[list["Tree"]]
+
+
+LIST_SCHEMA = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]}}
+TYPES = [
+    (Refund, {"amount": 5}, Refund(amount=5)),
+    (Point, {"x": 1}, Point(1)),
+    (Tree, {"name": "a", "children": [{"name": "b"}]}, {"name": "a", "children": [{"name": "b"}]}),
+    ({"type": "object", "required": ["n"]}, {"n": 1}, {"n": 1}),
+    (list[Point], [{"x": 1}], [Point(1)]),
+    (LIST_SCHEMA, [1, [2]], [1, [2]]),
+    (typing.Literal["yes", "no"], "yes", "yes"),
+]
+
+
+@pytest.mark.parametrize(("kind", "value", "expected"), TYPES)
+@pytest.mark.parametrize("completion", [None, "explicit"])
+async def test_one_finishing_tool_carries_the_type(kind, value, expected, completion):
+    (offered,) = await Agent("mock", output=kind, completion=completion).offered_tools()
+    wrapped = "result" in offered.schema.get("properties", {})
+    arguments = ({"result": value} if wrapped else value) | ({"confidence": 0.9} if completion else {})
+    assert offered.name == ("complete" if completion else "submit_result")
+    jsonschema_rs.validate(offered.schema, arguments)
+    result = await Agent(Mock([Mock.call(offered.name, **arguments)]), output=kind, completion=completion).run("Go.")
+    assert (result.output, result.status) == (expected, "high_confidence" if completion else "explicit_completion")
+
+
+@pytest.mark.parametrize(("kind", "value", "expected"), TYPES)
+@pytest.mark.parametrize("wrapping", ["{}", "Here it is:\n```json\n{}\n```\nEnjoy.", "```\r\n{}\r\n```"])
+async def test_plain_text_that_fits_is_accepted_too(kind, value, expected, wrapping):
+    result = await Agent(Mock([wrapping.format(json.dumps(value))]), output=kind).run("Go.")
+    assert (result.output, result.status) == (expected, "natural_completion")
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+async def test_the_tool_is_offered_and_not_forced_and_errors_go_back(provider, server, add):
+    submissions = [{"amount": "lots"}, {"amount": 500}, {"amount": 5}]
+    server.play(*(says(provider, calls=[(f"id{n}", "submit_result", it)]) for n, it in enumerate(submissions)))
+    events = [event async for event in agent_on(server, provider, output=Refund, tools=[add]).stream("Go.")]
+    result = events[-1].result
+    assert (result.output, result.retry_count) == (Refund(amount=5), 2)
+    assert result.to_dict()["output"] == {"amount": 5, "day": "2027-01-04"}
+    assert [event.text for event in events if isinstance(event, TextDelta)] == ['{"amount":5}']
+    check_request(provider, server.bodies[2])
+    assert list(tools_in(server.bodies[0])) == ["add", "submit_result"]
+    assert not server.bodies[0].keys() & {"tool_choice", "toolConfig", "response_format", "text"}
+    (_, wrong_type), (_, too_much) = results_in(server.bodies[2])
+    assert ('amount: the value is not of type "number"' in wrong_type, "refunds stop at 100" in too_much) == (
+        True,
+        True,
+    )
+
+
+@pytest.mark.parametrize("text", ["", "null", "Sorry, no.", 'It would look like {"amount": 5}.', '{"amount": 5'])
+async def test_used_up_retries_are_not_ok(text):
+    result = await Agent(Mock([text] * 2), output=Refund, output_retries=1).run("Go.")
+    assert (result.status, result.turns, result.to_dict()["output"]) == ("failed", 2, None)
+
+
+async def test_guardrails_see_a_typed_answer_as_json():
+    mock = Mock([Mock.call("submit_result", x=1), Mock.call("submit_result", x=2)])
+    rule = Schema({"properties": {"x": {"minimum": 2}}})
+    assert (await Agent(mock, output=Point, guardrails=[rule]).run("Go.")).output == Point(2)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"output": {"type": "strnig"}},
+        {"output": subprocess.Popen},
+        {"output": Point, "tools": [tool(lambda: 1, name="submit_result")]},
+    ],
+)
+def test_an_output_that_cannot_work_is_refused(settings):
+    with pytest.raises(SetupError):
+        Agent("mock", **settings)
+
+
+def test_a_type_checker_sees_the_callers_type(tmp_path):
+    (program := tmp_path / "program.py").write_text("""
+from dataclasses import dataclass
+from typing import Any, assert_type
+from checkrein import MCP, Agent, Judge, Length, Limits, Regex, tool
+
+@dataclass
+class Refund:
+    amount: float
+
+def find(number: int) -> str:
+    return ""
+
+agent = Agent("mock", output=Refund, limits=Limits(max_cost_usd=1),
+              guardrails=[Length(max_words=1), Regex("a"), Judge("b")],
+              tools=[find, tool(find, ask=True), "read", MCP(["x"], allow="*"), Agent("mock")])
+assert_type(agent.run_sync("Go.").output, Refund)
+assert_type(agent.chat().send_sync("Go.").output, Refund)
+assert_type(Agent("mock").run_sync("Go.").output, str)
+assert_type(Agent("mock", output=list[Refund]).run_sync("Go.").output, list[Refund])
+assert_type(Agent("mock", output={"type": "object"}).run_sync("Go.").output, Any)
+""")
+    done = subprocess.run(
+        [sys.executable, "-m", "mypy", "--strict", program], capture_output=True, text=True, check=False
+    )
+    assert done.returncode == 0, done.stdout
