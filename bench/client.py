@@ -43,7 +43,7 @@ async def play(start: Start, workload: Workload, *, streams: bool) -> tuple[floa
 async def main(module: str, url: str, name: str, *options: str) -> None:
     workload = WORKLOADS[name]
     contender = importlib.import_module(f"bench.contenders.{module}")
-    streams = not options or options[-1] == "stream"
+    streams = module != "checkrein" or "stream" in options
     async with contender.connect(url, workload.script.turns + 1, *options) as start:
         if not workload.cold:
             await play(start, workload.warm_up, streams=streams)

@@ -54,8 +54,8 @@ def take_sample(contender: Contender, name: str, programs: Path, port: int) -> S
 
 def _library(contender: Contender, name: str, programs: Path, url: str, home: Path) -> tuple[Sample, int]:
     workload, began = WORKLOADS[name], time.time()
-    options = [contender.model, contender.interface] if contender.model else []
-    module = contender.library.replace("-", "_")
+    module, *transport = contender.library.replace("-", "_").split("+")
+    options = [contender.model, contender.interface] if contender.model else transport
     taken = json.loads(_run([programs / "python", "-m", "bench.client", module, url, name, *options], home))
     if workload.cold:
         return Sample(taken["cpu"], taken["answered"] - began, taken["rss"]), workload.requests

@@ -11,6 +11,7 @@ from .script import RESULT, SYSTEM, TOOL_NAMES, Script, call, result
 from .wire import Reply, events
 
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
+_TOOL_MESSAGE = re.compile(r'"role": ?"tool"|"tool_result"|"function_call_output"|"functionResponse"')
 _ARGUMENT_PIECE = 12  # Characters: arguments arrive a few tokens at a time.
 
 
@@ -42,7 +43,7 @@ class Server:
         self._requests += 1
         self._faults.update(_faults(path, body, script, results))
         tool, pieces = None, script.answer()
-        if len(results) < script.turns:
+        if len(results) < script.turns and not self._faults:  # A client with no turn limit would go on for ever.
             tool, arguments = call(len(results))
             pieces = re.findall(f".{{1,{_ARGUMENT_PIECE}}}", json.dumps(arguments))
         reply = Reply(f"{next(self._ids):024}", tool, pieces, input_tokens=len(body) // 4)
@@ -62,11 +63,12 @@ class Server:
 def _faults(path: str, body: str, script: Script, results: list[str]) -> list[str]:
     request = json.loads(body)
     offered = set(re.findall(r'"name": "(\w+)"', json.dumps(request.get("tools"))))
+    expected = [result(turn) for turn in range(len(_TOOL_MESSAGE.findall(body)))]
     checks = {
         "a request did not ask for a stream": request.get("stream") or path.endswith("alt=sse"),
         "a request lacked the system prompt": SYSTEM in body,
         "a request offered the wrong tools": offered == set(TOOL_NAMES[: script.tools]),
-        "a request lost or changed a tool's result": results == [result(turn) for turn in range(len(results))],
+        "a request lost or changed a tool's result": results == expected,
     }
     return [fault for fault, passed in checks.items() if not passed]
 

@@ -29,12 +29,13 @@ _PACED = Script(deltas=100, rate=50)
 
 WORKLOADS = {
     "cold": Workload("cold start", Script(turns=1), cold=True),
+    "turns-small": Workload("9 tool turns", Script(turns=9)),
     "turns": Workload("30 tool turns", Script(turns=30)),
-    "turns-10x": Workload("300 tool turns", Script(turns=300)),
+    "turns-large": Workload("90 tool turns", Script(turns=90)),  # max_turns stops at 100.
     "deltas": Workload("3,000 deltas", Script(deltas=3_000)),
-    "deltas-10x": Workload("30,000 deltas", Script(deltas=30_000)),
+    "deltas-large": Workload("30,000 deltas", Script(deltas=30_000)),
     "sends": Workload("30 prompts", Script(), sends=30),
-    "sends-10x": Workload("300 prompts", Script(), sends=300),
+    "sends-large": Workload("300 prompts", Script(), sends=300),
     "agents-small": Workload("10 agents", _PACED, agents=10),
     "agents": Workload("100 agents", _PACED, agents=100),
 }

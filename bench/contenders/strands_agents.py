@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from openai import AsyncOpenAI
+from openai import AsyncOpenAI, DefaultAioHttpClient
 from strands import Agent, tool
 from strands.models.openai import OpenAIModel
 
@@ -13,9 +13,10 @@ from . import Ask, OnDelta, Start
 
 
 @asynccontextmanager
-async def connect(url: str, requests: int) -> AsyncIterator[Start]:
+async def connect(url: str, requests: int, transport: str = "") -> AsyncIterator[Start]:
+    http_client = DefaultAioHttpClient() if transport == "aiohttp" else None
     # Given `client_args` instead, it would build a client and connect anew for every request.
-    model = OpenAIModel(client=AsyncOpenAI(base_url=url, api_key=KEY), model_id=MODEL)
+    model = OpenAIModel(client=AsyncOpenAI(base_url=url, api_key=KEY, http_client=http_client), model_id=MODEL)
     tools = [tool(function) for function in TOOLS]
 
     def start() -> Ask:
