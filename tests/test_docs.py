@@ -1,0 +1,126 @@
+"""The examples in the docs and in examples/, run as they are written."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+import checkrein
+from checkrein import Agent
+from checkrein.agent import AgentOptions
+from tests.support.needs import ROOT, require
+from tests.support.processes import BIN
+from tests.support.wire import results_in, says
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = ROOT / "examples"
+
+
+def blocks(language):
+    return [
+        pytest.param(block, id=f"{page.stem}-{number}")
+        for page in PAGES
+        for number, block in enumerate(re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M), 1)
+    ]
+
+
+@pytest.fixture(autouse=True)
+def a_users_machine(server, tmp_path, monkeypatch):
+    """Anthropic is the loopback server, and `uvx` runs the servers that are already installed."""
+    (uvx := tmp_path / "uvx").write_text('#!/bin/sh\nexec "$@"\n')
+    uvx.chmod(0o755)
+    monkeypatch.setenv("PATH", os.pathsep.join([str(tmp_path), str(BIN), os.environ["PATH"]]))
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "the-users-key")
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+    monkeypatch.setenv("SHOP_TOKEN", "the-shops-token")
+    monkeypatch.chdir(tmp_path)
+    server.play(says("anthropic", "It is open."))
+
+
+def run(*command, stdin=""):
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("code", blocks("python"))
+def test_a_python_block_runs(code):
+    run(sys.executable, "-c", code)
+
+
+@pytest.mark.parametrize("text", blocks("yaml"))
+def test_a_yaml_block_is_a_valid_agent_file(text, tmp_path):
+    shutil.copytree(EXAMPLES / "skills", tmp_path / "skills")
+    (tmp_path / "agent.yaml").write_text(text)
+    assert Agent.from_file("agent.yaml").model
+
+
+def test_the_readmes_commands_work():
+    (commands,) = [block.values[0] for block in blocks("sh") if block.id == "README-2"]
+    assert run("sh", "-ec", commands).endswith("It is open.\n")
+
+
+def test_every_link_setting_and_event_is_in_the_docs():
+    text = "".join(page.read_text() for page in PAGES)
+    events = [
+        name
+        for name in checkrein.__all__
+        if checkrein.Event in getattr(getattr(checkrein, name), "__mro__", [None])[1:]
+    ]
+    assert [name for name in (*AgentOptions.__optional_keys__, *events) if f"`{name}`" not in text] == []
+    for page in PAGES:
+        for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            linked = page.parent / target if target else page
+            assert linked.exists(), target
+            assert not anchor or re.search(f"^#+ `?{anchor.replace('-', '.')}`?$", linked.read_text(), re.I | re.M), (
+                anchor
+            )
+
+
+def test_the_commit_summariser_reads_the_real_log(server, tmp_path, monkeypatch):
+    require(shutil.which("git"), "git")
+    run("git", "init", "-q")
+    run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "--allow-empty", "-m", "Add a whistle")
+    monkeypatch.setenv("REPO", str(tmp_path))
+    server.play(says("anthropic", calls=[("a", "git_log", {"repo_path": "."})]), says("anthropic", "- A whistle."))
+    assert run("checkrein", "run", EXAMPLES / "commit_summary.yaml") == "- A whistle.\n"
+    assert "Add a whistle" in results_in(server.bodies[1])[0][1]
+
+
+def test_the_reviewer_reads_files_and_is_sent_back_by_its_judge(server, tmp_path):
+    (tmp_path / "a.py").write_text("x = 1 / 0")
+    vague, precise = (
+        [("c", "complete", {"result": text, "confidence": 0.9})] for text in ("Hmm.", "a.py:1 divides by 0.")
+    )
+    replies = [
+        {"calls": [("a", "read", {"file_path": "a.py"})]},
+        {"calls": vague},
+        {"text": "FAIL"},
+        {"calls": precise},
+        {"text": "PASS"},
+    ]
+    server.play(*(says("anthropic", **reply) for reply in replies))
+    assert (
+        run("checkrein", "run", EXAMPLES / "reviewer.yaml", "--attach", "-", stdin="+x = 1 / 0")
+        == "a.py:1 divides by 0.\n"
+    )
+    assert "1 / 0" in results_in(server.bodies[1])[0][1]
+
+
+def test_the_extractor_sends_back_an_invoice_that_does_not_add_up(server, tmp_path):
+    (tmp_path / "invoice.txt").write_text("Kettle 39.50")
+    invoice = {
+        "supplier": "Shop",
+        "date": "2027-01-02",
+        "currency": "EUR",
+        "lines": [{"description": "Kettle", "amount": 39.5}],
+    }
+    server.play(
+        *(says("anthropic", calls=[("a", "submit_result", invoice | {"total": total})]) for total in (89.5, 39.5))
+    )
+    assert json.loads(run(sys.executable, EXAMPLES / "extract_invoice.py", "invoice.txt"))["total"] == "39.5"
+    assert "add up to 39.5" in results_in(server.bodies[1])[0][1]
