@@ -1,0 +1,85 @@
+"""The HTTP client of an observation: bounded in bytes, with no redirects, retries or proxies."""
+
+import functools
+import socket
+import ssl
+from collections.abc import AsyncIterator
+
+import httpx2
+
+tls_context = functools.cache(httpx2.create_ssl_context)
+"""Shared by the process: loading the trusted certificates takes longer than a request."""
+
+
+class TooLarge(httpx2.TransportError):
+    """A reply went past the limit."""
+
+
+NETWORK_ERRORS = (httpx2.RequestError, TimeoutError, ssl.SSLError)
+
+
+def direct_transport(tls: ssl.SSLContext | None = None) -> httpx2.AsyncHTTPTransport:
+    return httpx2.AsyncHTTPTransport(verify=tls or tls_context(), limits=httpx2.Limits(max_connections=None))
+
+
+def bounded_client(transport: httpx2.AsyncBaseTransport, max_bytes: int) -> httpx2.AsyncClient:
+    """It has no timeouts of its own, as the caller sets one deadline for the whole observation."""
+    return httpx2.AsyncClient(
+        transport=_BoundedTransport(transport, max_bytes),
+        headers={"user-agent": "checkrein-preflight", "accept": "application/json", "accept-encoding": "identity"},
+        timeout=None,
+        trust_env=False,
+    )
+
+
+def media_type(response: httpx2.Response) -> str:
+    return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
+
+
+def describe(error: BaseException) -> str:
+    """A network error in our own words. Its own message may quote the server."""
+    known: dict[type[BaseException], str] = {
+        TooLarge: "the reply is larger than max_bytes",
+        TimeoutError: "no complete reply came within timeout_seconds",
+        ssl.SSLCertVerificationError: "its TLS certificate is not trusted for this host name",
+        ssl.SSLError: "the TLS connection failed",
+        socket.gaierror: "its host name does not resolve",
+        httpx2.ConnectError: "no connection could be made",
+    }
+    causes = [error]
+    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
+        causes.append(cause)
+    matches = (words for kind, words in known.items() if any(isinstance(cause, kind) for cause in causes))
+    return next(matches, "the reply was cut short or malformed")
+
+
+class _BoundedTransport(httpx2.AsyncBaseTransport):
+    """The limit sits below the client, so that it also covers what an auth flow reads."""
+
+    def __init__(self, transport: httpx2.AsyncBaseTransport, max_bytes: int) -> None:
+        self._transport = transport
+        self._max_bytes = max_bytes
+
+    async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
+        response = await self._transport.handle_async_request(request)
+        headers = [(name, value) for name, value in response.headers.raw if name.lower() != b"content-encoding"]
+        return httpx2.Response(response.status_code, headers=headers, stream=_Decoded(response, self._max_bytes))
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+class _Decoded(httpx2.AsyncByteStream):
+    def __init__(self, response: httpx2.Response, max_bytes: int) -> None:
+        self._response = response
+        self._left = max_bytes
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        async for chunk in self._response.aiter_bytes():  # httpx2 inflates at most 1 MiB at a time.
+            yield chunk[: self._left]
+            self._left -= len(chunk)
+            if self._left < 0:
+                raise TooLarge("The reply is too large.")
+
+    async def aclose(self) -> None:
+        await self._response.aclose()

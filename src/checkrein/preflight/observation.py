@@ -1,0 +1,104 @@
+"""What was seen of one endpoint at one time. It is evidence for a policy, and authorises nothing."""
+
+import hashlib
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields
+from datetime import datetime, timedelta
+from typing import Any, Literal, Self
+
+from .checks import Check, Verdict, named, verdict_of
+from .strict_json import parse_object
+
+ObservationStatus = Literal["observed", "invalid", "unavailable"]
+
+_TIMES = ("observed_at", "retrieved_at")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Observation:
+    endpoint: str
+    """The URL that was observed, without credentials or query."""
+    source: Literal["guild", "local"]
+    source_origin: str
+    """The origin of the service that was asked, or "local"."""
+    synthetic: bool = False
+    """True if a test fixture stood in for the Guild."""
+    observed_at: datetime
+    """When the first request started."""
+    retrieved_at: datetime
+    """When the last response ended."""
+    cache_ttl_seconds: float = 0
+    status: ObservationStatus
+    problem: str = ""
+    """Why the status is not `observed`, in our own words."""
+    checks: tuple[Check, ...] = ()
+    raw_body: bytes = field(default=b"", repr=False)
+    """The report as it arrived. If the status is `unavailable`, it may be only a prefix."""
+    address: str | None = None
+    """The IP address that a local probe reached."""
+    interface_url: str | None = field(default=None, repr=False)
+    """The A2A interface that a local probe approved."""
+    card_json: str | None = field(default=None, repr=False)
+
+    @property
+    def verdict(self) -> Verdict | None:
+        return verdict_of(self.checks) if self.status == "observed" else None
+
+    @property
+    def failed(self) -> tuple[str, ...]:
+        return named(self.checks, "failed")
+
+    @property
+    def unknowns(self) -> tuple[str, ...]:
+        return named(self.checks, "unknown")
+
+    @property
+    def cache_valid_until(self) -> datetime:
+        """For the record: freshness itself is judged on the monotonic clock."""
+        return self.retrieved_at + timedelta(seconds=self.cache_ttl_seconds)
+
+    @property
+    def sha256(self) -> str:
+        """The digest of `raw_body`. It shows a change to stored bytes, and is no signature."""
+        return hashlib.sha256(self.raw_body).hexdigest()
+
+    @property
+    def document(self) -> dict[str, Any] | None:
+        """A new parsed copy of the report. It may quote the endpoint, so keep it out of prompts."""
+        return None if self.status == "unavailable" else parse_object(self.raw_body)
+
+    @property
+    def card(self) -> dict[str, Any] | None:
+        """A new copy of the probed A2A card, with that one interface. If a signature held, only its signed fields."""
+        return None if self.card_json is None else dict(json.loads(self.card_json))
+
+    def to_data(self) -> dict[str, Any]:
+        """Plain JSON data, from which `from_data` rebuilds an equal observation."""
+        data = asdict(self)
+        del data["raw_body"]
+        try:
+            body = {"raw_body": self.raw_body.decode()}
+        except UnicodeDecodeError:
+            body = {"raw_body_base64": b64encode(self.raw_body).decode()}
+        return {
+            **data,
+            **{name: getattr(self, name).isoformat() for name in (*_TIMES, "cache_valid_until")},
+            **{name: list(getattr(self, name)) for name in ("failed", "unknowns")},
+            "checks": list(data["checks"]),
+            "verdict": self.verdict,
+            "sha256": self.sha256,
+            **body,
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, Any]) -> Self:
+        values = {kept.name: data[kept.name] for kept in fields(cls) if kept.name in data}
+        values |= {name: datetime.fromisoformat(data[name]) for name in _TIMES}
+        values["checks"] = tuple(Check(**check) for check in data["checks"])
+        values["raw_body"] = data["raw_body"].encode() if "raw_body" in data else b64decode(data["raw_body_base64"])
+        observation = cls(**values)
+        if observation.sha256 != data["sha256"]:
+            raise ValueError("This observation's body does not match its sha256: it changed after it was stored.")
+        return observation
