@@ -1,0 +1,35 @@
+# Each BeeAI release gets an environment of its own: make test BEEAI=0.1.83
+BEEAI ?= 0.1.85
+PYTHON ?= python3
+VENV := .venv-$(BEEAI)
+# The test servers run on newer MCP and A2A SDKs than BeeAI accepts, so they live apart.
+SERVERS := .venv-servers
+UV := $(SERVERS)/bin/uv
+COMPILE := $(UV) pip compile -q --upgrade --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: test lint constraints
+
+test: $(VENV)/.ready $(SERVERS)/.ready
+	$(VENV)/bin/pytest $(ARGS)
+
+lint: $(VENV)/.ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+constraints: $(UV)
+	$(COMPILE) --extra dev --no-emit-package beeai-framework pyproject.toml -o constraints.txt
+	$(COMPILE) tests/servers.in -o tests/servers.txt
+
+$(UV):
+	$(PYTHON) -m venv $(SERVERS)
+	$(SERVERS)/bin/pip install -q uv
+
+$(SERVERS)/.ready: tests/servers.txt | $(UV)
+	$(UV) pip install -q -p $(SERVERS) -r tests/servers.txt
+	touch $@
+
+$(VENV)/.ready: pyproject.toml constraints.txt | $(UV)
+	$(UV) venv -q --allow-existing -p $(SERVERS)/bin/python $(VENV)
+	$(UV) pip install -q -p $(VENV) -c constraints.txt -e '.[dev]' 'beeai-framework==$(BEEAI)'
+	touch $@
