@@ -1,6 +1,7 @@
 """Checking an A2A card's JWS signatures against keys that the caller trusts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from typing import Any
@@ -50,20 +51,36 @@ def signed_part(card: Mapping[str, Any], keys: Sequence[Mapping[str, Any]]) -> d
     if not isinstance(signatures, list):
         return None
     attempts = list(product(signatures[:MOST_SIGNATURES], load_keys(keys)))
-    for fields in _what_may_be_signed(card):
+    for fields, encode in _what_may_be_signed(card):
         with suppress(ValueError):  # Some values, such as huge integers, have no canonical form.
-            payload = base64url_encode(rfc8785.dumps(fields)).decode()
+            payload = base64url_encode(encode(fields)).decode()
             if any(_holds(signature, payload, key) for signature, key in attempts):
                 return fields
     return None
 
 
-def _what_may_be_signed(card: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Signers differ in what they leave out: a2a-sdk's way comes first."""
+def _what_may_be_signed(card: Mapping[str, Any]) -> Iterator[tuple[dict[str, Any], Callable[[Any], bytes]]]:
+    """Signers differ in what they leave out and how they encode it. In order: a2a-sdk 1.x, two plainer ways, 0.3."""
     whole = {name: value for name, value in card.items() if name != "signatures"}
-    yield _without_empties(_known(whole, _CARD_1_0))
-    yield _without_empties(whole)
-    yield whole
+    yield _without_empties(_known(whole, _CARD_1_0)), rfc8785.dumps
+    yield _without_empties(whole), rfc8785.dumps
+    yield whole, rfc8785.dumps
+    yield _without_empties(_without_0_3_defaults(whole)), _escaped_json
+
+
+def _escaped_json(fields: Any) -> bytes:
+    return json.dumps(fields, separators=(",", ":"), sort_keys=True).encode()
+
+
+def _without_0_3_defaults(card: dict[str, Any]) -> dict[str, Any]:
+    defaults = [("protocolVersion", "0.3.0"), ("preferredTransport", "JSONRPC")]
+    kept = {name: value for name, value in card.items() if (name, value) not in defaults}
+    with suppress(KeyError, AttributeError):  # No schemes, or malformed ones.
+        kept["securitySchemes"] = {
+            name: {field: value for field, value in scheme.items() if field != "type"}
+            for name, scheme in card["securitySchemes"].items()
+        }
+    return kept
 
 
 def _holds(signature: Any, payload: str, key: jwt.PyJWK) -> bool:
