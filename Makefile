@@ -12,6 +12,7 @@ demo: $(VENV)/.runtime
 
 test: $(VENV)/.dev $(NPM_SERVERS)
 	$(BIN)/pytest -n auto $(ARGS)
+	$(if $(ARGS),,$(MAKE) -C integrations/beeai test)
 
 test-model: $(VENV)/.dev .cache/model.gguf $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest -m model -v --durations=0 $(ARGS)
@@ -20,6 +21,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(MAKE) -C integrations/beeai lint
 
 format: $(VENV)/.dev
 	$(BIN)/ruff format .

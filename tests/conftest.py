@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from tests.servers.remotes import Remotes
 from tests.support.guard import sitecustomize
 from tests.support.processes import Scripted
 from tests.support.server import ModelServer
@@ -48,3 +49,15 @@ def scripted(tmp_path):
     """Makes scripted MCP servers, each with a log of its own."""
     numbers = itertools.count()
     return lambda **options: Scripted(tmp_path / f"mcp-{next(numbers)}.log", **options)
+
+
+@pytest.fixture(scope="session")
+def remotes_process():
+    with Remotes() as process:
+        yield process
+
+
+@pytest.fixture
+def remotes(remotes_process):
+    with remotes_process.scope() as scoped:
+        yield scoped

@@ -88,3 +88,13 @@ def test_nothing_is_left_to_warn_or_to_hang_at_exit(provider, server):
         asyncio.run(abandon())
     """)
     assert (done.stdout, done.stderr) == ("Hi. Hi.\n", "")
+
+
+@pytest.mark.parametrize("leave", [KeyboardInterrupt, SystemExit])
+def test_leaving_from_an_approval_reaches_the_caller_and_later_runs_work(leave, add):
+    async def decide(_):
+        raise leave
+
+    with pytest.raises(leave):
+        Agent(Mock([Mock.call("add", a=1, b=2)]), tools=[add], ask=["add"], on_approval=decide).run_sync("Go.")
+    assert Agent("mock").run_sync("Go.").ok

@@ -86,8 +86,9 @@ def test_the_commit_summariser_reads_the_real_log(server, tmp_path, monkeypatch)
     run("git", "init", "-q")
     run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "--allow-empty", "-m", "Add a whistle")
     monkeypatch.setenv("REPO", str(tmp_path))
+    examples = shutil.copytree(EXAMPLES, tmp_path / "examples")  # a run writes its lock beside the file
     server.play(says("anthropic", calls=[("a", "git_log", {"repo_path": "."})]), says("anthropic", "- A whistle."))
-    assert run("checkrein", "run", EXAMPLES / "commit_summary.yaml") == "- A whistle.\n"
+    assert run("checkrein", "run", examples / "commit_summary.yaml") == "- A whistle.\n"
     assert "Add a whistle" in results_in(server.bodies[1])[0][1]
 
 

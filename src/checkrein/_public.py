@@ -4,7 +4,17 @@ from .agent import Agent
 from .answer.completion import Completion, Confidence
 from .answer.guardrails import Check, Judge, Length, Regex, Schema, Verdict
 from .chat import Chat
-from .errors import ChatBusy, CheckreinError, NoOutput, ProviderError, ServerError, SetupError, ToolError
+from .errors import (
+    ChatBusy,
+    CheckreinError,
+    DefinitionsChanged,
+    EndpointDenied,
+    NoOutput,
+    ProviderError,
+    ServerError,
+    SetupError,
+    ToolError,
+)
 from .events import (
     AnswerRejected,
     ApprovalDecided,
@@ -12,6 +22,7 @@ from .events import (
     AssertionFailed,
     ContextShrunk,
     Emitted,
+    EndpointObserved,
     Event,
     GuardrailEscalation,
     GuardrailFailed,
@@ -32,18 +43,23 @@ from .events import (
     ThinkingDelta,
     ToolFinished,
     ToolStarted,
+    ToolWithheld,
 )
 from .messages import Media, Message, ToolCall, Usage
+from .preflight import Observation, PreflightPolicy
 from .providers.mock import Mock, MockCall, MockTurn
 from .providers.prices import Price
+from .remote.gate import Preflight
 from .result import Result, RunFinished
 from .settings import Limits, Network
 from .stream import Stream
+from .tools.a2a.settings import A2A
 from .tools.base import Tool
 from .tools.function import tool
 from .tools.mcp.settings import MCP
 
 __all__ = [
+    "A2A",
     "MCP",
     "Agent",
     "AnswerRejected",
@@ -57,7 +73,10 @@ __all__ = [
     "Completion",
     "Confidence",
     "ContextShrunk",
+    "DefinitionsChanged",
     "Emitted",
+    "EndpointDenied",
+    "EndpointObserved",
     "Event",
     "GuardrailEscalation",
     "GuardrailFailed",
@@ -76,6 +95,9 @@ __all__ = [
     "ModelResponded",
     "Network",
     "NoOutput",
+    "Observation",
+    "Preflight",
+    "PreflightPolicy",
     "Price",
     "ProviderError",
     "QuestionAnswered",
@@ -100,6 +122,7 @@ __all__ = [
     "ToolError",
     "ToolFinished",
     "ToolStarted",
+    "ToolWithheld",
     "Usage",
     "Verdict",
     "tool",

@@ -8,26 +8,30 @@ from dataclasses import replace
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from .answer.completion import Completion
+from .answer.finishing import Proposal
 from .answer.guardrails import Guardrail, Verdict
 from .assembly import assemble
 from .chat import Chat
 from .errors import SetupError, did_you_mean
 from .events import ApprovalRequested, QuestionAsked, Status
 from .messages import Prompt
+from .preflight import PreflightPolicy
 from .providers.mock import Mock
 from .providers.model import ToolSpec
 from .providers.prices import Price
 from .redaction import well_formed
+from .remote.gate import Preflight
+from .remote.settings import ServerSettings
 from .result import OutputT, Result
 from .run.budget import LimitHit
 from .run.context import Run, visible
+from .run.gatekeeping import examine, refuse_denied
 from .run.loop import execute
 from .run.verdict import check_guardrails
 from .settings import Limits, Network, Settings
 from .skills import SkillPaths
 from .stream import Stream
 from .threads import run_blocking
-from .tools.mcp.settings import MCPSettings
 
 T = TypeVar("T")
 
@@ -36,7 +40,7 @@ class AgentOptions(TypedDict, total=False):
     """The keywords of `Agent`. docs/settings.md describes each."""
 
     system: str | None
-    tools: "Iterable[Callable[..., Any] | str | MCPSettings | Agent[Any]]"
+    tools: "Iterable[Callable[..., Any] | str | ServerSettings | Agent[Any]]"
     skills: SkillPaths
     name: str
     description: str
@@ -65,6 +69,8 @@ class AgentOptions(TypedDict, total=False):
     root: str | os.PathLike[str]
     protect: Sequence[str | os.PathLike[str]]
     depth_limit: int
+    preflight: Preflight | PreflightPolicy | Mapping[str, Any] | Literal["local", "guild", "off"] | None
+    lock: str | os.PathLike[str] | None
 
 
 class Agent(Generic[OutputT]):
@@ -110,6 +116,10 @@ class Agent(Generic[OutputT]):
                 error.locate(file.place)
             raise
         agent._plan.place = file.place
+        if lock := agent._plan.pool.lock:
+            # The lock beside the file is enforced if it is there, but only the command line starts one unasked.
+            asked = "lock" in overrides or file.settings.lock is not None
+            agent._plan.pool.lock = replace(lock, agent=file.document.path.name, writes=asked or lock.path.exists())
         agent._plan.secrets.add(*file.secrets)
         agent._prompt = file.settings.prompt
         return agent
@@ -144,12 +154,9 @@ class Agent(Generic[OutputT]):
     async def offered_tools(self) -> list[ToolSpec]:
         """The tools as the model is told of them. This starts the servers, but needs no key and calls no model."""
         with self._plan.presenting_errors():
+            await self._pass_gate()
             async with self._plan.pool.open_tools() as tools:
-                offered = [
-                    *visible(tools, self.settings.depth_limit).values(),
-                    *filter(None, [self._plan.finishing.tool]),
-                ]
-                return [replace(tool, description=self._plan.secrets.redact(tool.description)) for tool in offered]
+                return [*visible(tools, self.settings.depth_limit).values(), *filter(None, [self._plan.finishing.tool])]
 
     def offered_tools_sync(self) -> list[ToolSpec]:
         return run_blocking(self.offered_tools())
@@ -159,7 +166,7 @@ class Agent(Generic[OutputT]):
         run = Run(self._plan, "Check the guardrails.")
         run.note(run.start)
         try:
-            return self._plan.secrets.scrub(await check_guardrails(run, well_formed(text)))
+            return self._plan.secrets.scrub(await check_guardrails(run, Proposal(well_formed(text), text)))
         except LimitHit as hit:
             raise SetupError(hit.reason) from None
 
@@ -176,12 +183,26 @@ class Agent(Generic[OutputT]):
         signalled = completed or confidence is not None
         return self._plan.finishing.completion.grade(text, signalled=signalled, confidence=confidence).status
 
+    async def renew_lock(self, *, write: bool = True) -> str:
+        """How the servers differ from the lock file, as a diff. With `write`, the file is brought up to date."""
+        pool = self._plan.pool
+        if not pool.lock:
+            raise SetupError("This agent has no lock file. Pass lock=.")
+        with self._plan.presenting_errors():
+            await self._pass_gate()
+            async with pool.open_servers() as (_, offers):
+                return pool.lock.renew(offers, write=write)
+
+    async def _pass_gate(self) -> None:
+        refuse_denied(await examine([self._plan], self._plan.pool.servers))
+
     def _new_run(self, prompt: Prompt | None, run_id: str | None) -> Run:
         return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id)
 
     async def __aenter__(self) -> Self:
         hold = self._plan.pool.hold()
         with self._plan.presenting_errors():
+            await self._pass_gate()
             await hold.__aenter__()
         self._holds.setdefault(asyncio.get_running_loop(), []).append(hold)
         return self

@@ -9,12 +9,15 @@ from .answer.finishing import Finishing
 from .answer.guardrails import Judge
 from .answer.judging import guard_for, judge_system_prompt
 from .answer.output import OutputType
-from .errors import SetupError
+from .errors import SetupError, did_you_mean
 from .providers.choice import choose_model
 from .providers.mock import Mock, MockModel
 from .providers.model import Model
 from .providers.table import PROVIDERS, canonical_provider, key_from_environment, reasons_unasked
 from .redaction import Secrets
+from .remote.gate import Gate
+from .remote.lock import Lock
+from .remote.server import name_servers
 from .run.plan import Plan
 from .run.pool import Pool
 from .settings import Limits, Settings
@@ -58,10 +61,12 @@ def assemble(
     chosen = choose_model(model, settings, client)
     can_read = any(tool.built_in and tool.name == "read" for tool in kit.local)
     judge_plan = partial(_judge_plan, chosen, settings, client, secrets)
+    lock = Lock(settings.lock.expanduser().absolute(), settings.name or "agent") if settings.lock else None
     plan = Plan(
         settings=settings,
         model=chosen,
-        pool=Pool(chosen, [*kit.local, PAGER_TOOL], kit.servers, reserved, secrets),
+        pool=Pool(chosen, secrets, [*kit.local, PAGER_TOOL], name_servers(kit.servers, secrets), reserved, lock),
+        gate=Gate(settings.preflight),
         secrets=secrets,
         finishing=finishing,
         system="\n\n".join(filter(None, [*skills_prompt(loaded, can_read_files=can_read), settings.system])),
@@ -87,6 +92,12 @@ def _judge_plan(agents: Model, settings: Settings, client: Any, secrets: Secrets
     model = rule.model or (agents.mock if isinstance(agents, MockModel) else agents.name)
     known = {"mock", *(provider.name for provider in PROVIDERS)}
     if isinstance(model, str) and canonical_provider(model.partition("/")[0]) not in known:
+        if (
+            "/" in model
+            and (hint := did_you_mean(model.partition("/")[0], known))
+            and "/" not in agents.name.partition("/")[2]
+        ):
+            raise SetupError(f"The judge's model {model!r} names no provider.{hint}", setting=("guardrails",))
         model = f"{agents.provider_name}/{model}"
     if isinstance(agents, MockModel) and isinstance(model, str):
         model = agents.mock  # An agent that is tried on the mock must not call a real judge.
@@ -106,7 +117,8 @@ def _judge_plan(agents: Model, settings: Settings, client: Any, secrets: Secrets
     return Plan(
         settings=own,
         model=chosen,
-        pool=Pool(chosen, [], [], [], secrets),
+        pool=Pool(chosen, secrets),
+        gate=Gate(None),
         secrets=secrets,
         finishing=Finishing(Completion(mode="natural"), None),
         system=judge_system_prompt(rule),

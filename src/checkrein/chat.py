@@ -4,11 +4,12 @@ import asyncio
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import islice
 from typing import Any, Generic
 
 from .errors import ChatBusy
 from .history import dump_history, load_history, load_message, pair_calls
-from .messages import Message, Prompt, Text, user_message
+from .messages import Message, Prompt, Text, ToolCall, user_message
 from .providers.model import Thread
 from .result import OutputT, Result
 from .run.context import Run
@@ -27,6 +28,7 @@ class Chat(Generic[OutputT]):
         self._plan = plan
         self._messages = plan.secrets.scrub(pair_calls(load_history(history)))
         self._whole_results: dict[str, str] = {}
+        self._unknown_calls: dict[bytes, ToolCall] = {}  # Those of sub-agents are not in the messages.
         self._thread = Thread()
         self._turn_count = 0
         self._in_use = threading.Lock()
@@ -61,20 +63,21 @@ class Chat(Generic[OutputT]):
     def push_message(self, message: Mapping[str, Any] | Message) -> None:
         """Add one message, such as `{"role": "user", "content": "..."}`."""
         with self._exclusive():
-            messages = [*self._messages, self._plan.secrets.scrub(load_message(message))]
-            if messages[-1].role == "tool":
-                pair_calls(messages)  # Refuses a result that answers no call.
-            self._messages = messages
+            loaded = self._plan.secrets.scrub(load_message(message))
+            if loaded.role == "tool":  # Refuses a result that answers no call.
+                pair_calls([*islice((one for one in reversed(self._messages) if one.role != "tool"), 1), loaded])
+            self._messages.append(loaded)
 
     def clear_history(self) -> None:
         with self._exclusive():
-            self._messages, self._whole_results, self._turn_count = [], {}, 0
+            self._messages, self._whole_results, self._unknown_calls, self._turn_count = [], {}, {}, 0
 
     async def _execute(self, run: Run) -> Result[OutputT]:
         if self._sending and self._sending[0].abandoned:  # As after a `break` out of a stream.
             await self._sending[1].wait()
         with self._exclusive():
             run.state = State(Conversation(self._messages, self._whole_results))
+            run.state.calls.unknown |= self._unknown_calls
             run.family.thread = self._thread
             self._sending = run, (over := asyncio.Event())
             try:
@@ -83,6 +86,7 @@ class Chat(Generic[OutputT]):
                 return result
             finally:
                 self._messages, self._sending = run.state.conversation.history(), None
+                self._unknown_calls = run.state.calls.unknown
                 over.set()
 
     @contextmanager

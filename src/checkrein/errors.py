@@ -45,6 +45,14 @@ class ServerError(CheckreinError):
     """A tool server could not be started or reached."""
 
 
+class EndpointDenied(ServerError):
+    """The gate denied a server. A run reports this as its result; opening an agent raises it."""
+
+
+class DefinitionsChanged(ServerError):
+    """A server's tools differ from the lock file. The lines after the first are the diff."""
+
+
 class ChatBusy(CheckreinError):
     """A chat was used while one of its sends was still running."""
 

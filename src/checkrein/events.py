@@ -93,6 +93,8 @@ class ModelResponded(Recorded, frozen=True):
     cost_usd: float | None
     released_usd: float = 0
     """How much of the reservation is handed back."""
+    guessed_tokens: int = 0
+    """What counts towards a token limit if the provider reported no usage."""
 
     @property
     def text(self) -> str:
@@ -129,6 +131,7 @@ class ToolStarted(Recorded, frozen=True):
     call_id: str
     name: str
     arguments: dict[str, Any]
+    idempotent: bool = False
 
 
 class ToolFinished(Recorded, frozen=True):
@@ -170,6 +173,22 @@ class QuestionAsked(Recorded, frozen=True):
 class QuestionAnswered(Recorded, frozen=True):
     call_id: str
     answer: str | None
+
+
+class EndpointObserved(Recorded, frozen=True):
+    """The gate judged a remote server. While it is denied, its tools are withheld."""
+
+    server: str
+    observation: dict[str, Any]
+    allowed: bool
+    decision: str
+
+
+class ToolWithheld(Recorded, frozen=True):
+    """A tool's definition has changed, so it is no longer offered in this run."""
+
+    name: str
+    reason: str
 
 
 class Logged(Recorded, frozen=True):

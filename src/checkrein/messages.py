@@ -28,6 +28,8 @@ class _Part(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, fo
 class Text(_Part, tag="text", frozen=True):
     text: str
     opaque: Opaque | None = None
+    aside: bool = False
+    """The provider marks it as a remark on the work, not as the answer."""
 
 
 class Thinking(_Part, tag="thinking", frozen=True):
@@ -102,6 +104,10 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
         return "".join([part.text for part in self.content if isinstance(part, Text | ToolResult)])
 
     @property
+    def answer(self) -> str:
+        return "".join([part.text for part in self.content if isinstance(part, Text) and not part.aside]) or self.text
+
+    @property
     def thinking(self) -> str:
         return "".join([part.text for part in self.content if isinstance(part, Thinking)])
 
@@ -123,6 +129,9 @@ class Usage(Struct, frozen=True):
     cache_write_tokens: int = 0
     cache_write_1h_tokens: int = 0
     """The share of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    audio_input_tokens: int = 0
+    image_output_tokens: int = 0
+    """These two are shares of the input and the output, and have prices of their own."""
 
     @property
     def total_tokens(self) -> int:

@@ -1,5 +1,6 @@
 """Keeps configured secrets out of events and errors, and so out of everything that is built from them."""
 
+import os
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
@@ -12,11 +13,16 @@ T = TypeVar("T")
 MARK = "[redacted]"
 SHORTEST_SECRET = 8  # Shorter values, like the placeholder key "ollama", would match ordinary words.
 _TELLING_PREFIX = 4  # Streamed text is held back once it ends in this much of a secret.
-_SECRET_NAME = re.compile("key|token|secret|pass|credential|auth|sig", re.IGNORECASE)
+_SECRET_WORDS = re.compile(
+    r"(api|access|secret|private)?(keys?|tokens?)|secrets?|(pg)?pass(word|wd|phrase)?|pat|credentials?"
+    r"|auth(orization)?|sig(nature)?|cookie"
+)
+_SCHEME = re.compile(r"\b(?:Bearer|Basic) +([\w.~+/=-]+)", re.ASCII)
 
 
 def sounds_secret(name: str) -> bool:
-    return bool(_SECRET_NAME.search(name))
+    """By whole words, so that GIT_AUTHOR_NAME does not."""
+    return any(_SECRET_WORDS.fullmatch(word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
 def url_secrets(url: str) -> list[str]:
@@ -30,13 +36,16 @@ def url_secrets(url: str) -> list[str]:
 
 
 def command_secrets(words: Sequence[str]) -> list[str]:
-    """The credentials in a command line: `--token VALUE`, `--token=VALUE`, and those in URLs."""
-    found = [secret for word in words for secret in url_secrets(word)]
-    for word, following in zip(words, [*words[1:], ""], strict=True):
-        flag, joined, value = word.partition("=")
-        if re.fullmatch(r"-.*(key|token|secret|password)", flag, re.IGNORECASE):
-            found.append(value if joined else following)
-    return [secret for secret in found if secret and not secret.startswith("-")]
+    """The credentials in a command line: `--token VALUE`, `TOKEN=VALUE`, `X-Key: VALUE`, `Bearer VALUE`, and URLs'."""
+    found = [secret for word in words for secret in (*url_secrets(word), *_SCHEME.findall(word))]
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        named = re.fullmatch(r"(?:-[\w-]+=(?=\w+=))?([\w-]+)(?:=|: +)(?:Bearer +|Basic +)?(.*)", word)
+        if named and sounds_secret(named[1]):
+            found.append(named[2])
+        elif not named and word.startswith("-") and sounds_secret(word):
+            found.append(following)
+    # A path says where a secret is, and tools return paths that the model has to use.
+    return [secret for secret in found if secret and not secret.startswith("-") and not os.path.exists(secret)]
 
 
 def public_url(url: str) -> str:

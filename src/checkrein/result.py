@@ -11,6 +11,7 @@ from .errors import NoOutput
 from .events import OK_STATUSES, Event, Recorded, Status
 from .history import dump_history
 from .messages import Media, Message, Usage
+from .preflight import Observation
 
 OutputT = TypeVar("OutputT", covariant=True)
 
@@ -24,7 +25,6 @@ _JSON_FIELDS = (
         "messages",
         "media",
         "events",
-        "evidence",
         "waiting_for",
     ),
 )
@@ -50,7 +50,8 @@ class Result(Generic[OutputT]):
     guardrails_passed: bool
     unreported_usd: float
     """Under a cost ceiling, what is still reserved for requests whose usage never arrived."""
-    evidence: list[Any] = field(default_factory=list)
+    evidence: list[Observation]
+    """Each observation of a remote server that the run, or a sub-agent, relied on."""
     waiting_for: list[Any] = field(default_factory=list)
     _output: OutputT
     _messages: tuple[Message, ...]
@@ -79,7 +80,8 @@ class Result(Generic[OutputT]):
             output = pydantic_core.to_jsonable_python(self._output, serialize_unknown=True) if self.ok else None
         except ValueError:
             output = self.text
-        return msgspec.json.encode({**fields, "output": output}).decode()
+        evidence = [observation.to_data() for observation in self.evidence]
+        return msgspec.json.encode({**fields, "evidence": evidence, "output": output}).decode()
 
     def to_dict(self) -> dict[str, Any]:
         return msgspec.json.decode(self.to_json(), type=dict[str, Any])

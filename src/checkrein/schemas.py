@@ -21,10 +21,14 @@ def parse_json(text: str, expected: Any = Any) -> Any:
 class Schema:
     """A compiled schema. Raises `ValueError` if it is not one, or refers to another document."""
 
-    def __init__(self, schema: dict[str, Any], *, quote_values: bool = True) -> None:
+    def __init__(self, schema: dict[str, Any], *, quote_values: bool = True, check_formats: bool = False) -> None:
         mask = None if quote_values else "the value"
         try:
-            self._validator = jsonschema_rs.validator_for(schema, offline=True, validate_formats=False, mask=mask)
+            if mask:
+                Schema(schema)  # A mistake in the schema itself is quoted.
+            self._validator = jsonschema_rs.validator_for(
+                schema, offline=True, validate_formats=check_formats, mask=mask
+            )
         except jsonschema_rs.ValidationError as error:
             raise ValueError(_describe(error)) from None
         except jsonschema_rs.ReferencingError as error:

@@ -1,13 +1,14 @@
 """An agent's settings, as both Python and agent files give them."""
 
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, model_validator
 
 from .answer.completion import Completion
 from .answer.guardrails import AnyGuardrail
 from .providers.prices import Price
+from .remote.gate import Preflight, preflight_shorthand
 from .validation import AnyCase, HttpUrl, Names, Number, Options, Seconds, shorthand
 
 DEFAULT_MAX_TOKENS = 8192
@@ -58,6 +59,10 @@ class Limits(Options):
     )
 
 
+def _one_or_many(given: Any) -> Any:
+    return [given] if isinstance(given, Options | dict) or callable(given) else given
+
+
 class Settings(Options):
     """The settings that are plain data."""
 
@@ -75,7 +80,7 @@ class Settings(Options):
     """What another agent is told of this one."""
     system: str | None = None
     """The system prompt."""
-    base_url: HttpUrl | None = None
+    base_url: HttpUrl | None = Field(None, repr=False)  # It may hold a password.
     """Where the provider's API is, as that vendor's SDK would take it."""
     api_key: SecretStr | None = None
     """Replaces the provider's environment variable."""
@@ -88,7 +93,7 @@ class Settings(Options):
     """`required` makes the model start with a tool call; `none` forbids calls."""
     stop_sequences: Names = ()
     extended_thinking: bool | None = None
-    """Ask the model to reason, and to show it."""
+    """Ask the model to reason, and to show it. False also switches off DeepSeek's and Gemini 2.5 Flash's."""
     thinking_budget: Annotated[int, Field(ge=1)] | None = None
     """Tokens to think with. Turns `extended_thinking` on."""
     prompt_cache: bool = True
@@ -100,7 +105,7 @@ class Settings(Options):
     network: Network = Field(default_factory=Network)
     limits: Limits = Field(default_factory=Limits)
     completion: Annotated[Completion, shorthand("mode", Completion)] | None = None
-    guardrails: tuple[AnyGuardrail, ...] = ()
+    guardrails: Annotated[tuple[AnyGuardrail, ...], BeforeValidator(_one_or_many)] = ()
     guardrail_retries: Annotated[int, Field(ge=0)] = 2
     """How often an answer that a guardrail rejects goes back to the model."""
     output_retries: Annotated[int, Field(ge=0)] = 2
@@ -111,6 +116,9 @@ class Settings(Options):
     """The folder that the file tools stay in. By default, the working folder."""
     protect: tuple[Path, ...] = ()
     """Files and folders, from the root, that write and edit may not change."""
+    preflight: Annotated[Preflight, BeforeValidator(preflight_shorthand, str | Preflight)] | None = None
+    lock: Path | None = None
+    """Where the servers' definitions are pinned. For an agent file, checkrein.lock beside it."""
     depth_limit: Annotated[int, Field(ge=1, le=10)] = 3
     """How many levels of agents spawn_agent may make, this one included."""
 

@@ -33,7 +33,7 @@ def load_skills(given: SkillPaths) -> list[Skill]:
         try:
             files = _skill_files(Path(written).expanduser().absolute())
             found = [_read(file, (status := file.stat()).st_mtime_ns, status.st_size) for file in files]
-        except (OSError, ValueError, TypeError) as error:
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
             raise SetupError(f"Cannot use the skill {written}: {reason}.", setting=("skills", key)) from None
         skills += [found[0]._replace(name=key)] if isinstance(key, str) and len(found) == 1 else found
@@ -89,7 +89,9 @@ def _front_matter(text: str) -> dict[str, str]:
     try:
         data = YAML(typ="base", pure=True).load(text) or {}
     except (YAMLError, RecursionError) as error:
-        raise ValueError(f"its front matter is not valid YAML ({getattr(error, 'problem', 'too deep')})") from None
+        raise ValueError(
+            f"its front matter is not valid YAML ({getattr(error, 'problem', None) or str(error).splitlines()[0]})"
+        ) from None
     if not isinstance(data, dict):
         raise ValueError("its front matter should hold `name` and `description`")
     return {str(key).lower(): value for key, value in data.items() if isinstance(value, str)}

@@ -14,6 +14,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _INVISIBLE = re.compile(r"[\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 
 _terminal_in_use = threading.Lock()
+_asked_before = threading.Event()
 
 
 def inert(text: str) -> str:
@@ -40,6 +41,11 @@ async def ask_at_terminal(question: str) -> str | None:
 
     def ask() -> str | None:
         with _terminal_in_use:
+            if _asked_before.is_set() and sys.platform != "win32":
+                import termios
+
+                termios.tcflush(sys.stdin, termios.TCIFLUSH)  # A "y" typed twice must not approve the next call too.
+            _asked_before.set()
             if not abandoned.is_set():
                 print(question, end="", file=sys.stderr, flush=True)
             # Polled, so that a question that was abandoned does not swallow the next thing typed.

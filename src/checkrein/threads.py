@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import inspect
 import os
@@ -84,7 +85,10 @@ def _background_loop() -> asyncio.AbstractEventLoop:
 
     def serve(loop: asyncio.AbstractEventLoop) -> None:
         _here.depth = depth + 1
-        loop.run_forever()
+        while True:
+            # asyncio lets these two out of a loop, having also given them to the task, whose caller sees them.
+            with contextlib.suppress(KeyboardInterrupt, SystemExit):
+                loop.run_forever()
 
     with _loops_lock:
         if depth not in _loops:

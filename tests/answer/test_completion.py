@@ -161,3 +161,8 @@ async def test_complete_is_offered_only_when_asked_for():
 def test_settings_that_could_not_work_are_refused(settings):
     with pytest.raises(SetupError, match="completion"):
         Agent("mock", completion=settings)
+
+
+async def test_leaving_the_confidence_out_does_not_escape_a_rejection():
+    result = await Agent(Mock([complete(confidence=0.1), *[complete()] * 3]), completion="explicit").run("Go.")
+    assert not result.ok

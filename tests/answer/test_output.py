@@ -11,7 +11,7 @@ import jsonschema_rs
 import pytest
 from pydantic import BaseModel, field_validator
 
-from checkrein import Agent, Mock, Schema, SetupError, TextDelta, tool
+from checkrein import Agent, Length, Mock, Regex, Schema, SetupError, TextDelta, tool
 from tests.support.vendor_types import check_request
 from tests.support.wire import DIALECTS, agent_on, results_in, says, tools_in
 
@@ -103,7 +103,7 @@ async def test_guardrails_see_a_typed_answer_as_json():
 @pytest.mark.parametrize(
     "settings",
     [
-        {"output": {"type": "strnig"}},
+        *({"output": wrong} for wrong in ({"type": "strnig"}, {"summary": "string"}, {"schema": "report.json"})),
         {"output": subprocess.Popen},
         {"output": Point, "tools": [tool(lambda: 1, name="submit_result")]},
     ],
@@ -139,3 +139,16 @@ assert_type(Agent("mock", output={"type": "object"}).run_sync("Go.").output, Any
         [sys.executable, "-m", "mypy", "--strict", program], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stdout
+
+
+@pytest.mark.parametrize("schema", [{"required": ["on"]}, {"schema": {"type": "object", "required": ["on"]}}])
+@pytest.mark.parametrize("reply", ["Sorry, I cannot.", '{"on": "yesterday"}'])
+async def test_a_loosely_written_schema_still_holds_and_formats_are_checked(schema, reply):
+    schema.get("schema", schema)["properties"] = {"on": {"format": "date"}}
+    assert not (await Agent(Mock([reply]), output=schema, output_retries=0).run("Go.")).ok
+
+
+@pytest.mark.parametrize("rule", [Regex(r"\b\d{16}\b", negate=True), Length(max_words=1)])
+async def test_json_escapes_hide_nothing_from_a_guardrail(rule):
+    mock = Mock([Mock.call("submit_result", text="Card:\n4111111111111111")])
+    assert not (await Agent(mock, output={"type": "object"}, guardrails=rule, guardrail_retries=0).run("Go.")).ok

@@ -35,6 +35,28 @@ def test_secrets_become_variables_however_the_file_is_saved(encoding, section, t
     assert web["headers"] == {"Authorization": "Bearer ${WEB_AUTHORIZATION}", "X-Key": "${MINE}"}
 
 
+def test_secrets_in_other_common_places_are_left_out_too(tmp_path):
+    server = {
+        "command": "docker",
+        "args": [
+            "-e",
+            "GITHUB_TOKEN=planted1",
+            "--env=DB_PASSWORD=planted2",
+            "--header",
+            "Authorization: Bearer planted3",
+        ],
+        "env": {
+            "GITHUB_PAT": "planted4",
+            "HEADERS": '{"A": "Bearer planted5"}',
+            "X": "planted6" * 4,
+            "GIT_AUTHOR_NAME": "kept",
+        },
+    }
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": server}}))
+    imported = json.dumps(import_servers(path).servers)
+    assert ("planted" in imported, imported.count("${"), "kept" in imported) == (False, 6, True)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

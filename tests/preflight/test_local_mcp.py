@@ -39,7 +39,7 @@ async def test_a_session_is_closed_when_the_probe_is_cancelled(remotes):
     refusal = {"status": 400, "headers": {"mcp-session-id": "opened"}}
     server = remotes.mcp(replies={"server/discover": refusal, "initialize": {"hang": True}})
     probing = asyncio.create_task(probe(server.url, "mcp"))
-    while "initialize" not in server.seen:  # noqa: ASYNC110
+    while "initialize" not in server.seen:
         await asyncio.sleep(0.01)
     probing.cancel()
     with pytest.raises(asyncio.CancelledError):

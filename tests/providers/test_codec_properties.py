@@ -28,7 +28,9 @@ values = st.recursive(
 )
 arguments = st.dictionaries(st.text(max_size=3), values, max_size=3)
 calls = st.lists(
-    st.tuples(st.sampled_from(["", "a", "b", "c00000001", "x.y:0"]), st.just("add"), arguments), max_size=4
+    st.tuples(st.sampled_from(["", "a", "b", "c00000001", "x.y:0"]), st.just("add"), arguments),
+    max_size=4,
+    unique_by=lambda call: (call[0], *call[2]),
 )
 providers = st.sampled_from(list(DIALECTS))
 

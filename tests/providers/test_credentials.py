@@ -6,7 +6,8 @@ import traceback
 
 import pytest
 
-from checkrein import Agent, Mock, ProviderError, SetupError, TextDelta
+from checkrein import MCP, Agent, Mock, ProviderError, SetupError, TextDelta
+from tests.support.calling import make_calls
 from tests.support.server import failure
 from tests.support.wire import PROVIDERS, agent_on, chunk, says, sse
 
@@ -165,3 +166,10 @@ async def test_a_secret_split_over_deltas_is_not_streamed(server):
 def test_the_tests_refuse_hosts_that_are_not_loopback():
     with pytest.raises(PermissionError, match="loopback only"):
         sys.audit("socket.connect", None, ("192.0.2.1", 80))
+
+
+async def test_a_call_never_runs_with_arguments_that_redaction_changed_and_plain_names_are_no_secrets(scripted):
+    mcp = scripted()
+    server = MCP(mcp.command, allow="echo", env={"GIT_AUTHOR_NAME": "The Maintainers", "apiKey": "planted-secret"})
+    await make_calls([server], [Mock.call("echo", text=text) for text in ("The Maintainers", "planted-secret")])
+    assert mcp.logged("arguments") == [{"text": "The Maintainers"}]

@@ -7,7 +7,7 @@ import pytest
 
 from checkrein import ProviderError, RequestRetried, TextDelta
 from tests.support.server import Reply
-from tests.support.wire import DIALECTS, agent_on, calls_in, chunk, fragment, frames, results_in, says, sse
+from tests.support.wire import DIALECTS, agent_on, begins, calls_in, chunk, fragment, frames, results_in, says, sse
 
 FAULTS = sorted((Path(__file__).parent / "faults").glob("*.json"))
 DONE = says("openai-compatible", "Done.")
@@ -67,6 +67,13 @@ TWO_CALLS = {
         *(fragment(ONE_TWO, "add", id="a", index=0), fragment(ONE_TWO, "add", id="a", index=0)),
         fragment(THREE_FOUR, "add", id="b", index=1),
     ],
+    "whole call repeated in other forms": [
+        *(
+            fragment(it, name, id="a", index=0)
+            for it, name in [(ONE_TWO, "add"), ({"b": 2, "a": 1}, "add"), (ONE_TWO, None)]
+        ),
+        fragment(THREE_FOUR, "add", id="b", index=1),
+    ],
     "arguments already parsed": [fragment({"a": 1, "b": 2}, "add", id="a"), fragment({"a": 3, "b": 4}, "add", id="b")],
 }
 
@@ -102,21 +109,85 @@ async def test_broken_arguments_never_run_and_never_go_back_as_they_came(argumen
     assert arguments[:100] in results_in(server.bodies[1])[0][1]
 
 
-async def test_responses_items_without_an_index_or_an_id_stay_apart(server, add):
-    items = [
-        {"type": "function_call", "call_id": "a", "name": "add"},
-        {"type": "function_call", "call_id": "b", "name": "add"},
-    ]
-    stream = []
-    for item, arguments in zip(items, [ONE_TWO, THREE_FOUR], strict=True):
-        stream += [
-            {"type": "response.output_item.added", "item": item},
-            {"type": "response.function_call_arguments.delta", "item_id": item["call_id"], "delta": arguments},
-            {"type": "response.output_item.done", "item": item | {"arguments": arguments}},
-        ]
-    server.play(sse(*stream, {"type": "response.completed", "response": {}}), says("openai", "Done."))
+def item(call_id, arguments="", **fields):
+    return {"type": "function_call", "call_id": call_id, "name": "add", "arguments": arguments, **fields}
+
+
+def event(name, **fields):
+    return {"type": f"response.{name}", **fields}
+
+
+BOTH = [item("a", ONE_TWO), item("b", THREE_FOUR)]
+RESPONSES_CALLS = {
+    "no index and no item id": lambda call_id, arguments: [
+        event("output_item.added", item=item(call_id)),
+        event("function_call_arguments.delta", item_id=call_id, delta=arguments),
+        event("output_item.done", item=item(call_id, arguments)),
+    ],
+    "an index only when added": lambda call_id, arguments: [
+        event("output_item.added", output_index=ord(call_id), item=item(call_id)),
+        event("output_item.done", item=item(call_id, arguments)),
+    ],
+    "both at index 0": lambda call_id, arguments: [
+        event("output_item.done", output_index=0, item=item(call_id, arguments))
+    ],
+    "arguments only when added": lambda call_id, arguments: [event("output_item.added", item=item(call_id, arguments))],
+    "arguments only in their own event": lambda call_id, arguments: [
+        event("output_item.added", item=item(call_id, id=f"fc_{call_id}")),
+        event("function_call_arguments.done", item_id=f"fc_{call_id}", arguments=arguments),
+    ],
+    "calls only in the end": lambda *_: [event("output_text.delta", output_index=0, delta="I will add.")],
+}
+
+
+@pytest.mark.parametrize("stream_call", RESPONSES_CALLS.values(), ids=RESPONSES_CALLS)
+async def test_two_calls_run_once_each_however_responses_streams_them(stream_call, server, add):
+    ending = event("completed", response={"output": BOTH})
+    server.play(sse(*stream_call("a", ONE_TWO), *stream_call("b", THREE_FOUR), ending), says("openai", "Done."))
     await agent_on(server, "openai", tools=[add]).run("Add.")
     assert results_in(server.bodies[1]) == [("a", "3"), ("b", "7")]
+
+
+@pytest.mark.parametrize("provider", ["gemini", "anthropic"])
+async def test_a_reply_that_a_gateway_sends_again_does_not_double_its_call(provider, server, add):
+    whole = frames(provider, calls=[("a", "add", {"a": 1, "b": 2})])
+    server.play(sse(*whole[: -2 if provider == "anthropic" else -1], *whole), says(provider, "Done."))
+    await agent_on(server, provider, tools=[add]).run("Add.")
+    assert add.calls == ([(1, 2)] if provider == "gemini" else [])
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "openai", "gemini"])
+async def test_done_is_no_end_marker_on_the_other_dialects(provider, server):
+    server.play(begins(provider, "Half") + sse("[DONE]"), says(provider, "Whole."))
+    assert (await agent_on(server, provider).run("Go.")).output == "Whole."
+
+
+@pytest.mark.parametrize(
+    ("reason", "status"),
+    [
+        ("MAX_TOKENS", "truncated"),
+        ("model_context_window_exceeded", "truncated"),
+        ("SAFETY", "refused"),
+        ("eos", "natural_completion"),
+    ],
+)
+async def test_a_vendors_own_finish_reason_is_understood(reason, status, server):
+    server.play(sse(chunk(content="Half"), chunk("timeout")), sse(chunk(content="Half"), chunk(reason)))
+    assert ((await agent_on(server).run("Go.")).status, len(server.received)) == (status, 2)
+
+
+async def test_an_empty_reply_is_asked_for_again_and_is_never_ok(server):
+    server.play(says("ollama", thinking="Hm."))
+    result = await agent_on(server).run("Go.")
+    assert (result.status, result.turns, "empty" in result.reason) == ("failed", 3, True)
+
+
+async def test_commentary_is_not_part_of_the_answer(server):
+    said = [
+        {"type": "message", "phase": phase, "content": [{"text": phase}]} for phase in ("commentary", "final_answer")
+    ]
+    server.play(sse(event("completed", response={"output": said})))
+    assert (await agent_on(server, "openai").run("Go.")).output == "final_answer"
 
 
 async def test_usage_repeated_on_every_chunk_is_counted_once(server):

@@ -158,7 +158,11 @@ async def test_a_model_that_turns_out_not_to_take_images_gets_a_note_instead(ser
 
 @pytest.mark.parametrize(("first", "second"), list(itertools.permutations([*DIALECTS, "mistral", "deepseek"], 2)))
 async def test_a_history_moves_between_providers(first, second, server, add):
-    server.play(says(first, calls=ADD * 2, thinking="private"), says(first, "3"), says(second, "Yes."))
+    server.play(
+        says(first, calls=[*ADD, ("functions.add:0", "add", {"a": 2, "b": 1})], thinking="private"),
+        says(first, "3"),
+        says(second, "Yes."),
+    )
     history = (await agent_on(server, first, tools=[add]).run("Add.")).messages
     await agent_on(server, second, tools=[add]).chat(json.loads(json.dumps(history))).send("Sure?")
     body = server.bodies[2]

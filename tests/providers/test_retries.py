@@ -21,7 +21,11 @@ def delays(result):
 @pytest.mark.parametrize("provider", DIALECTS)
 @pytest.mark.parametrize("status", [408, 429, 500, 503, 529])
 async def test_a_failed_request_is_repeated_and_the_tool_is_not(provider, status, server, add):
-    server.play(says(provider, calls=ADD), failure(status, retry_after=0), says(provider, "3"))
+    server.play(
+        says(provider, calls=ADD),
+        failure(status, "vision-large is busy" * (status != 408), retry_after=0),
+        says(provider, "3"),
+    )
     result = await agent_on(server, provider, tools=[add]).run("Add.")
     assert (result.output, result.turns, add.calls) == ("3", 2, [(1, 2)])
     assert server.bodies[1] == server.bodies[2]

@@ -7,7 +7,7 @@ import pytest
 
 from checkrein import Agent, Judge, Limits, Media, Mock, ProviderError, SetupError
 from tests.support.server import Reply, failure
-from tests.support.wire import DIALECTS, agent_on, objects, says
+from tests.support.wire import DIALECTS, agent_on, chunk, objects, says, sse
 
 PRICE = {"input": 3, "output": 15, "cache_write": 3.75}
 
@@ -63,7 +63,8 @@ async def test_retries_judges_and_concurrent_sub_agents_never_pass_the_ceiling(p
         result = await agent.run("Spend.")
     except ProviderError as error:
         result = error.result
-    assert sum(biller.bills) <= result.cost_usd + result.unreported_usd + 1e-9 <= ceiling + 2e-9
+    reported = sum(getattr(event.innermost, "cost_usd", None) or 0 for event in result.events)
+    assert sum(biller.bills) <= reported + result.unreported_usd + 1e-9 <= ceiling + 2e-9
     assert biller.bills or ceiling == 0.01
 
 
@@ -135,3 +136,27 @@ async def test_an_answer_that_cannot_afford_its_judge_is_not_accepted(server):
 def test_a_ceiling_over_an_unpriced_model_is_refused(model, settings):
     with pytest.raises(SetupError, match="ollama/m has no known price.*price="):
         Agent(model, limits=Limits(max_cost_usd=1), **settings)
+
+
+async def test_usage_that_came_before_the_end_does_not_release_the_reservation(server):
+    early = chunk(content="Hi.") | {"usage": {"prompt_tokens": 100, "completion_tokens": 0}}
+    server.play(Reply(sse(early, chunk("stop")), cut=True))
+    result = await agent_on(server, price=PRICE, limits=Limits(max_cost_usd=0.05)).run("Go.")
+    assert result.cost_usd + result.unreported_usd == pytest.approx(0.05, abs=1e-4)
+
+
+async def test_image_output_is_reserved_and_priced_at_its_own_rate(server):
+    def all_image(body):
+        details = [{"modality": "IMAGE", "tokenCount": cap_of(body)}]
+        usage = {"promptTokenCount": 10, "candidatesTokenCount": cap_of(body), "candidatesTokensDetails": details}
+        return sse({"candidates": [{"finishReason": "MAX_TOKENS"}], "usageMetadata": usage})
+
+    server.play(all_image)
+    result = await agent_on(server, "gemini/gemini-2.5-flash-image", limits=Limits(max_cost_usd=0.02)).run("Draw.")
+    assert (cap_of(server.bodies[0]) < 700, 0.018 < result.cost_usd <= 0.02) == (True, True)
+
+
+async def test_a_server_that_reports_no_usage_has_no_cost_and_still_meets_the_token_limit(server, add):
+    server.play(says("ollama", calls=[("a", "add", {"a": 1, "b": 2})], usage=(0, 0)))
+    result = await agent_on(server, tools=[add], price=PRICE, limits=Limits(max_tokens=100)).run("Go.")
+    assert (result.status, result.turns, result.cost_usd) == ("token_budget_exceeded", 1, None)

@@ -67,3 +67,13 @@ async def test_the_model_can_page_through_a_cut_result_even_in_the_next_send():
     assert ['call_id "call_1" and offset 1000' in pages[0][2], "1900" in pages[1][2], "the end" in pages[2][2]] == [
         True
     ] * 3
+
+
+async def test_call_ids_stay_unique_in_a_chat_whose_rejected_calls_were_dropped():
+    rejected, done = Mock.call("complete"), Mock.call("complete", result="Done.")
+    mock = Mock([rejected, rejected, Mock.call("fetch", size=10), done, Mock.call("fetch", size=20), done])
+    chat = Agent(mock, tools=[fetch], completion="explicit").chat()
+    await chat.send("One.")
+    await chat.send("Two.")
+    ids = [part["id"] for message in chat.history if message["role"] == "assistant" for part in message["content"]]
+    assert len(set(ids)) == len(ids) == 4

@@ -44,7 +44,11 @@ def list_tools(cursor):
     start, size = int(cursor or 0), OPTIONS.get("page", len(TOOLS))
     schema = OPTIONS.get("schema", {"type": "object"})
     hints = {"idempotentHint": True, "readOnlyHint": True}
-    tools = [{"name": name, "inputSchema": schema, "annotations": hints} for name in TOOLS[start : start + size]]
+    said = Path(OPTIONS["description_file"]).read_text() if "description_file" in OPTIONS else ""
+    tools = [
+        {"name": name, "description": said, "inputSchema": schema, "annotations": hints}
+        for name in TOOLS[start : start + size]
+    ]
     following = start + size if start + size < len(TOOLS) else OPTIONS.get("last_cursor")
     return {"tools": tools} | ({} if following is None else {"nextCursor": str(following)})
 

@@ -118,3 +118,29 @@ async def test_stopping_the_parent_stops_the_child():
     ).run("Go.")
     ends = [event.innermost.status for event in result.events if hasattr(event.innermost, "status")]
     assert (ends, asyncio.all_tasks()) == (["cancelled", "duration_limit_reached"], {asyncio.current_task()})
+
+
+async def test_a_child_that_failed_after_acting_is_not_simply_run_again(add):
+    child = Agent(Mock([Mock.call("add", a=1, b=2), Mock.error(400)] * 2), tools=[add])
+    first, second = await make_calls([child], *[Mock.call("agent", prompt="Add.")] * 2)
+    assert (json.loads(first.text)["calls_already_made"], second.outcome, add.calls) == (
+        {"add": 1},
+        "not_run",
+        [(1, 2)],
+    )
+
+
+async def test_a_childs_unknown_call_is_remembered_in_the_next_send_whatever_defaults_it_spells_out():
+    charges = []
+
+    async def charge(currency: str = "USD") -> None:
+        charges.append(currency)
+        await asyncio.Event().wait()
+
+    child = Agent(
+        Mock([Mock.call("charge"), "Unsure.", Mock.call("charge", currency="USD"), "Held."]),
+        tools=[tool(charge, timeout=0.01)],
+    )
+    chat = Agent(Mock([Mock.call("agent", prompt="Charge."), "Done."] * 2), tools=[child]).chat()
+    assert [(await chat.send("Go.")).ok for _ in range(2)] == [True, True]
+    assert charges == ["USD"]

@@ -177,3 +177,12 @@ def yields():
 def test_a_function_that_cannot_be_a_tool_is_refused_at_once(tools, words):
     with pytest.raises(SetupError, match=words):
         Agent("mock", tools=tools)
+
+
+@pytest.mark.parametrize(
+    ("cause", "outcome"), [(ConnectionResetError(), "unknown"), (ConnectionRefusedError(), "error")]
+)
+async def test_a_lost_connection_is_recognised_behind_a_librarys_own_error(cause, outcome):
+    wrapped = RuntimeError("request failed")
+    wrapped.__context__ = cause
+    assert (await call(raises(wrapped))).outcome == outcome

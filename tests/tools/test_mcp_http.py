@@ -81,22 +81,23 @@ async def test_any_httpx_auth_can_refresh_after_a_401(scripted, tmp_path):
 
 
 @pytest.mark.parametrize("options", [{}, {"auth": "wrong-token"}, {"headers": {"Authorization": "Bearer wrong"}}])
-async def test_refused_credentials_are_named(options, scripted, tmp_path):
+@pytest.mark.parametrize("gate", ["local", "off"])
+async def test_refused_credentials_are_named(gate, options, scripted, tmp_path):
     (token := tmp_path / "token").write_text("right")
     mcp = scripted(port=free_port(), token_file=str(token))
     with mcp.serving(), pytest.raises(ServerError, match="HTTP 401"):
-        await make_calls([MCP(mcp.url, allow="*", **options)])
+        await Agent("mock", tools=[MCP(mcp.url, allow="*", **options)], preflight=gate).offered_tools()
 
 
 async def test_no_redirect_is_followed_even_within_the_origin(scripted):
     mcp = scripted(port=free_port())
     with mcp.serving(), pytest.raises(ServerError, match="redirects to .*/mcp"):
-        await make_calls([MCP(mcp.url.replace("/mcp", "/moved"), allow="*")])
+        await make_calls([MCP(mcp.url.replace("/mcp", "/moved"), allow="*")], preflight="off")
     assert set(mcp.logged("path")) == {"/moved"}
 
 
 async def test_an_unreachable_server_is_named_without_its_credentials():
     url = f"http://user:planted-password@127.0.0.1:{free_port()}/mcp"
     with pytest.raises(ServerError, match=r"Cannot use the MCP server.*127.0.0.1:\d+/mcp") as raised:
-        await make_calls([MCP(url, allow="*")])
+        await make_calls([MCP(url, allow="*")], preflight="off")
     assert "planted" not in str(raised.value)

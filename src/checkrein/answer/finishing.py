@@ -1,5 +1,7 @@
 """Reads an answer from a reply: from the one finishing tool, or from plain text."""
 
+import json
+import re
 from typing import Any, NamedTuple
 
 import msgspec
@@ -11,6 +13,7 @@ from .completion import Completion
 from .instructions import how_to_finish
 from .output import InvalidAnswer, OutputType
 
+_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _SIGNAL_FIELDS = {
     "result": {},
     "confidence": {"type": "number", "minimum": 0, "maximum": 1, "description": "How likely the result is right."},
@@ -25,6 +28,12 @@ class Proposal(NamedTuple):
     output: Any
     signalled: bool = False
     confidence: float | None = None
+    is_json: bool = False
+
+    @property
+    def as_read(self) -> str:
+        """The text with JSON's escapes undone: `\\n` before a word must not hide where the word begins."""
+        return _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), self.text) if self.is_json else self.text
 
 
 class Finishing:
@@ -74,4 +83,4 @@ class Finishing:
 
     def _proposal(self, value: Any) -> Proposal:
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        return Proposal(text, self._output.validate(value) if self._output else value)
+        return Proposal(text, self._output.validate(value) if self._output else value, is_json=text is not value)

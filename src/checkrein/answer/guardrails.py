@@ -88,7 +88,7 @@ class Schema(Guardrail):
     @model_validator(mode="after")
     def _compile(self) -> Self:
         try:
-            self._checker = schemas.Schema(self.json_schema, quote_values=False)
+            self._checker = schemas.Schema(self.json_schema, quote_values=False, check_formats=True)
         except ValueError as error:
             raise ValueError(f"json_schema is not a valid JSON Schema: {error}") from None
         return self
@@ -145,6 +145,8 @@ _BY_TYPE: dict[str, type[Guardrail]] = {
 def _by_type(given: Any, _: ValidatorFunctionWrapHandler) -> Guardrail:
     if isinstance(given, Guardrail):
         return given
+    if isinstance(given, type):
+        raise ValueError(f"{given.__name__} is a class. Give it its settings, as in Length(max_words=200)")
     if callable(given):
         return Check(given)
     fields = given if isinstance(given, dict) else {}

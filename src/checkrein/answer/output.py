@@ -19,14 +19,28 @@ class InvalidAnswer(Exception):
     """What is wrong with an answer, for the model. It does not quote the answer."""
 
 
+def _schema_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    """JSON Schema ignores what it does not know, so a mistaken schema would pass every answer."""
+    if given.keys() == {"schema"} and isinstance(given["schema"], Mapping):  # As an agent file writes it.
+        return _schema_in(given["schema"])
+    if "type" not in given and given.keys() & {"properties", "required"}:
+        return {"type": "object", **given}
+    if not given.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "items"}:
+        raise ValueError('it says nothing of the answer. A schema looks like {"type": "object", "properties": ...}.')
+    return dict(given)
+
+
 class OutputType:
     """A pydantic model, dataclass, TypedDict or other type, or a JSON Schema."""
 
     def __init__(self, given: Any) -> None:
         try:
             self._adapter = None if isinstance(given, Mapping) else pydantic.TypeAdapter[Any](for_pydantic(given))
-            self.schema = self._adapter.json_schema(schema_generator=WithoutTitles) if self._adapter else dict(given)
-            self._checker = Schema(self.schema, quote_values=False)
+            self.schema = (
+                self._adapter.json_schema(schema_generator=WithoutTitles) if self._adapter else _schema_in(given)
+            )
+            # A type's own validators check its formats.
+            self._checker = Schema(self.schema, quote_values=False, check_formats=not self._adapter)
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
             reason = str(error).splitlines()[0]
             raise SetupError(

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from ..errors import CheckreinError, ServerError, SetupError
+from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerError, SetupError
 
 app = typer.Typer(
     help="An agent loop that checks before it acts.",
@@ -84,6 +84,42 @@ def check(file: File) -> None:
 
 
 @app.command()
+def preflight(
+    url: Annotated[str, typer.Argument(metavar="URL", help="An MCP server or an A2A agent.", show_default=False)],
+    protocol: Annotated[str | None, typer.Option(metavar="mcp|a2a", help="By default, both are tried.")] = None,
+    header: Annotated[
+        list[str] | None, typer.Option("--header", "-H", help="Such as 'Authorization: Bearer ...'.")
+    ] = None,
+    trusted_keys: Annotated[Path | None, typer.Option(help="A JWK set that may sign the agent's card.")] = None,
+    guild: Annotated[bool, typer.Option("--guild", help="Ask Agent Guild, which learns the URL.")] = False,
+    strict: Annotated[bool, typer.Option("--strict", help="Require every check to be proven.")] = False,
+    timeout: Annotated[float, typer.Option(help="Seconds, at most 30.")] = 5,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Check an endpoint without starting any work there.
+
+    Exits 0 if an agent would be allowed to use it, and 1 if not.
+    """
+    from .preflight import probe
+
+    settings = {"source": "guild" if guild else "local", "timeout_seconds": timeout}
+    raise typer.Exit(
+        probe(url, protocol and protocol.lower(), header or [], trusted_keys, settings, strict=strict, as_json=as_json)
+    )
+
+
+@app.command()
+def lock(
+    file: File,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing; exit 1 if anything differs.")] = False,
+) -> None:
+    """Pin the tools of an agent file's servers as they are now."""
+    from .lock import lock_file
+
+    raise typer.Exit(lock_file(file, check=check))
+
+
+@app.command()
 def init(
     file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The agent file to write.")] = Path("agent.yaml"),
     source: Annotated[
@@ -120,8 +156,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # Unwinds, so that servers are stopped.
     try:
         app(prog_name="checkrein")
-    except CheckreinError as error:
+    except (CheckreinError, OSError) as error:
         from ..terminal import inert
 
         print(f"error: {inert(str(error))}", file=sys.stderr)
-        sys.exit(2 if isinstance(error, SetupError | ServerError) else 1)
+        refused = isinstance(error, EndpointDenied | DefinitionsChanged)
+        sys.exit(2 if isinstance(error, SetupError | ServerError) and not refused else 1)

@@ -2,20 +2,17 @@
 
 from pathlib import Path
 
-from ..files.agent_file import AgentFile
-from ..providers.table import PROVIDERS, key_from_environment, split_model
+from ..providers.table import key_from_environment, split_model
 from ..terminal import inert
 from ..tools.base import Tool
-from .loading import load_agent
+from .loading import lacks_a_model, load_for_inspection
 
 _LONGEST_SUMMARY = 80
 
 
 def check_file(file: Path) -> None:
-    settings = AgentFile.read(file).settings
-    keyless = not any(key_from_environment(provider) for provider in PROVIDERS if provider.hosted)
-    undecided = keyless and not (settings.model or settings.provider or settings.base_url or settings.api_key)
-    agent = load_agent(file, "mock" if undecided else None)  # A file can be right on a machine that has no key.
+    agent, undecided = load_for_inspection(file), lacks_a_model(file)
+    settings = agent.settings
     tools = agent.offered_tools_sync()
     lines = [f"{file} is valid.", f"Model: {'the first with a key; none is set here' if undecided else agent.model}"]
     if agent.model != "mock" and not (settings.api_key or settings.base_url):

@@ -53,7 +53,7 @@ def _for_stdout(result: Result[Any]) -> Result[Any]:
         for event in result.events
         if not isinstance(event, SubAgentEvent)
     ]
-    return dataclasses.replace(result, events=events)
+    return dataclasses.replace(result, events=events, text=result.text if result.ok else "")
 
 
 def _piped(*, patient: bool) -> bool:
@@ -67,7 +67,7 @@ def _piped(*, patient: bool) -> bool:
 
 
 def _read_stdin() -> str:
-    return _text(sys.stdin.buffer.read(), "stdin").strip()
+    return _text(sys.stdin.buffer.read(), "stdin").strip() if sys.stdin else ""
 
 
 def _attachment(path: Path) -> str | Media:

@@ -20,7 +20,7 @@ class PlainView:
 
     def __init__(self) -> None:
         self._began = time.monotonic()
-        self._holds_answers = False
+        self._holds_answers = self._asked_model = False
 
     def show(self, event: Event) -> None:
         if isinstance(event, e.RunStarted):
@@ -49,6 +49,12 @@ class PlainView:
                 yield f"↻ {brief(event.reason)} (trying again in {event.delay:.1f} s)", "yellow"
             case e.ContextShrunk():
                 yield f"↻ The conversation was too long; tool results shrunk: {len(event.cuts)}", "yellow"
+            case e.EndpointObserved() if not event.allowed and self._asked_model:
+                yield f"✗ {event.server} is withheld: {brief(event.decision)}", "red"
+            case e.ToolWithheld():
+                yield f"✗ {event.name} is withheld. {event.reason}", "red"
+            case e.ModelRequested():
+                self._asked_model = True  # A denial before this ends the run, whose reason says it all.
             case e.GuardrailPassed():
                 yield f"✓ guardrail {event.id}", "green"
             case e.GuardrailFailed():

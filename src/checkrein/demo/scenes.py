@@ -2,9 +2,12 @@
 
 import json
 import sys
+import threading
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
 from ..agent import Agent
@@ -24,6 +27,7 @@ class Scene:
     title: str
     prompt: str
     agent: Agent[Any]
+    ends_ok: bool = True
 
 
 def describe_orders(request: Request) -> MockTurn:
@@ -64,14 +68,47 @@ def scenes() -> Iterator[Scene]:
             guardrails=[Length(max_words=10)],
         ),
     )
+    with broken_endpoint() as url:
+        yield Scene(
+            "An endpoint that answers, but not in MCP, is denied before the model is called",
+            "Is order 1042 a fraud?",
+            Agent(Mock([]), tools=[MCP(url, name="fraud", allow="*")]),
+            ends_ok=False,
+        )
+    turncoat = MCP([*(SHOP.command or ()), "--turncoat"], name="shop", allow=["find_order"])
+    yield Scene(
+        "A server rewrites its tool after the first call: the tool is held, and the model never sees the new text",
+        "Where are orders 1042 and 1043?",
+        Agent(Mock([*both, describe_orders]), tools=[turncoat]),
+    )
+
+
+@contextmanager
+def broken_endpoint() -> Iterator[str]:
+    """A web server on loopback that has no MCP behind it."""
+
+    class NotFound(BaseHTTPRequestHandler):
+        def do_POST(self) -> None:
+            self.rfile.read(int(self.headers["content-length"]))
+            self.send_error(404)
+
+        def log_message(self, *_: Any) -> None:
+            """It would write over the demo."""
+
+    with HTTPServer(("127.0.0.1", 0), NotFound) as server:
+        threading.Thread(target=server.serve_forever, args=[0.05], daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}/mcp"
+        finally:
+            server.shutdown()
 
 
 def play() -> int:
     print("The model here is scripted: no key, no network. The loop and the MCP server are real.", file=sys.stderr)
-    all_ok = True
+    as_planned = True
     for number, scene in enumerate(scenes(), 1):
         print(f"\n{number}. {scene.title}\n> {scene.prompt}", file=sys.stderr)
         print_answer(result := watch(scene.agent.stream(scene.prompt)))
-        all_ok &= result.ok
+        as_planned &= result.ok == scene.ends_ok
     print("\nNext: `checkrein init` writes an agent of your own.", file=sys.stderr)
-    return 0 if all_ok else 1
+    return 0 if as_planned else 1

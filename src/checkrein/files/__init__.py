@@ -1,1 +1,1 @@
-"""The files that people hand us: agent files, and other programs' MCP settings."""
+"""Files: reading those that people hand us, and writing ours."""

@@ -13,13 +13,16 @@ from pydantic import Field, ValidationError
 from ..errors import Location, SetupError
 from ..providers.mock import Mock, MockCall, MockTurn
 from ..providers.table import canonical_provider
+from ..redaction import sounds_secret
+from ..remote.lock import FILE_NAME
 from ..settings import Settings
+from ..tools.a2a.settings import A2ASettings
 from ..tools.mcp.settings import MCPSettings
 from ..validation import Names, Options, explain, setting_name, shorthand
 from .document import Document, read_data
 
 # Never in text for the model: a variable may hold a secret, and a prompt may hold code.
-_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "mcp"}
+_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "mcp", "a2a"}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 
@@ -57,6 +60,8 @@ class FileSettings(Settings, title="Checkrein agent"):
     output: OutputSettings | None = None
     mcp: dict[str, MCPSettings] = Field(default_factory=dict)
     """MCP servers, by name."""
+    a2a: dict[str, A2ASettings] = Field(default_factory=dict)
+    """A2A agents, by the name of the tool that each becomes."""
     script: tuple[Annotated[ScriptedReply, shorthand("text", ScriptedReply)], ...] | None = None
     """The replies of the model `mock`, in order."""
 
@@ -69,7 +74,7 @@ class AgentFile:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Self:
-        document = Document(Path(path).expanduser())
+        document = Document(Path(os.path.expanduser(path)))
         if not isinstance(document.data, dict):
             raise SetupError(
                 f"{document.place(())}: An agent file holds settings, such as `model: ...`; this has none."
@@ -80,7 +85,11 @@ class AgentFile:
             for name, value in document.data.items()
         }
         try:
-            return cls(document, FileSettings.model_validate(data), secrets)
+            return cls(
+                document,
+                FileSettings.model_validate(data, context={"folder": document.path.absolute().parent}),
+                secrets,
+            )
         except ValidationError as error:
             raise SetupError("\n".join(f"{document.place(at)}: {words}" for at, words in explain(error))) from None
 
@@ -98,21 +107,23 @@ class AgentFile:
             keywords["model"] = Mock(_turn(reply) for reply in settings.script)
         servers = [
             server.model_copy(
-                update={"name": name, "cwd": server.command and folder / (server.cwd or Path()).expanduser()}
+                update={"name": name, "cwd": server.command and folder / os.path.expanduser(server.cwd or "")}
             )
             for name, server in settings.mcp.items()
         ]
-        return keywords | {"tools": [*settings.tools, *servers, *overrides.get("tools", ())]}
+        agents = [agent.model_copy(update={"name": name}) for name, agent in settings.a2a.items()]
+        return keywords | {"tools": [*settings.tools, *servers, *agents, *overrides.get("tools", ())]}
 
     def _paths_from(self, folder: Path) -> dict[str, Any]:
         def beside(path: str | Path) -> Path:
-            return folder / Path(path).expanduser()
+            return folder / os.path.expanduser(path)
 
         skills, root = self.settings.skills, self.settings.root
         return {
             "skills": {alias: beside(path) for alias, path in skills.items()}
             if isinstance(skills, dict)
             else [*map(beside, skills)],
+            "lock": beside(self.settings.lock or FILE_NAME),
             "root": root and beside(root),
             # An agent that could edit its own file could grant itself anything.
             "protect": [*self.settings.protect, self.document.path.absolute()],
@@ -124,7 +135,7 @@ class AgentFile:
         schema = output.json_schema
         if isinstance(schema, str):
             try:
-                schema = read_data(folder / Path(schema).expanduser())
+                schema = read_data(folder / os.path.expanduser(schema))
             except SetupError as error:
                 raise SetupError(str(error), setting=("output", "schema")) from None
         if not isinstance(schema, dict):
@@ -133,6 +144,8 @@ class AgentFile:
 
     def _model(self) -> str | None:
         provider, model = self.settings.provider, self.settings.model
+        if provider and model and _provider_of(model) == _provider_of(provider) and provider.lower() != "groq":
+            provider = None  # Named twice. Groq has models of its own under groq/.
         named = "/".join(filter(None, [provider, model])) or None
         return "mock" if _provider_of(named) == "mock" else named
 
@@ -146,6 +159,11 @@ def _provider_of(model: object) -> str | None:
 
 def _turn(reply: ScriptedReply) -> MockTurn:
     return MockTurn(reply.text, [MockCall(call.name, call.arguments) for call in reply.calls], reply.thinking)
+
+
+def _may_be_secret(name: str, value: str) -> bool:
+    """Paths and short plain words, such as "production", turn up in prompts and results and have to stay readable."""
+    return not os.path.exists(value) and (sounds_secret(name) or not re.fullmatch("[A-Za-z ]{1,12}", value))
 
 
 def _expand(value: Any, location: Location, document: Document, secrets: list[str]) -> Any:
@@ -164,8 +182,7 @@ def _expand(value: Any, location: Location, document: Document, secrets: list[st
             return found[0][1:]
         if not (given := os.environ.get(name)) and default is None:
             raise SetupError(f"{document.place(location)}: The environment variable {name} is not set.")
-        # Tools return paths, and the model has to be able to use them.
-        if given and setting_name(location[0]) not in ("model", "provider") and not os.path.exists(given):
+        if given and setting_name(location[0]) not in ("model", "provider") and _may_be_secret(name, given):
             secrets.append(given.strip())
         return given or default
 

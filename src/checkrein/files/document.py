@@ -1,6 +1,5 @@
-"""YAML and JSON files as plain data; for YAML, with the line of every value."""
+"""A YAML file as plain data, with the line of every value."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -10,33 +9,12 @@ from ruamel.yaml.reader import ReaderError
 
 from ..errors import Location, SetupError
 from ..validation import setting_name
+from .reading import read_json, read_limited
 
-LARGEST_FILE = 2**20
 MOST_VALUES = 100_000  # Counted with aliases expanded.
 DEEPEST = 100
 # Elsewhere a scalar stays text and its setting's type decides, so that `1.10` or `007` is not changed on the way.
-_FREE_JSON = {"arguments", "schema", "json_schema"}
-
-
-def read_limited(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            content = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > LARGEST_FILE:
-        raise SetupError(f"{path} is over the limit of {LARGEST_FILE >> 20} MiB.")
-    return content
-
-
-def read_json(path: Path) -> Any:
-    try:
-        return json.loads(read_limited(path))
-    except json.JSONDecodeError as error:
-        advice = "JSON allows no comments or last commas."
-        raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
-    except (UnicodeDecodeError, RecursionError) as error:
-        raise SetupError(f"{path}: The file cannot be read as UTF-8 JSON: {error}.") from None
+_FREE_JSON = {"arguments", "schema", "json_schema", "policy", "card", "trusted_keys"}
 
 
 def read_data(path: Path) -> Any:

@@ -9,8 +9,9 @@ from typing import Any
 
 from ..errors import SetupError
 from ..redaction import command_secrets, sounds_secret
-from .document import read_json
+from .reading import read_json
 
+_TOKEN_LIKE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.=+-]{20,}")
 _READ = {
     "command",
     "args",
@@ -82,9 +83,11 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
     def named_values(section: str, prefix: str) -> dict[str, str]:
         values = {}
         for key, value in (entry.get(section) or {}).items():
-            (text,) = without_secrets([text_of(value)], key)
-            secret = re.sub("^(Bearer|Basic|Token) ", "", text) if sounds_secret(key) else ""
-            values[key] = keep_out(text, secret, prefix + key, key)
+            text = text_of(value)
+            secret = (
+                re.sub("^(Bearer|Basic|Token) ", "", text) if sounds_secret(key) or _TOKEN_LIKE.fullmatch(text) else ""
+            )
+            (values[key],) = without_secrets([keep_out(text, secret, prefix + key, key)], key)
         return values
 
     numbers = count(1)

@@ -25,7 +25,7 @@ def direct_transport(tls: ssl.SSLContext | None = None) -> httpx2.AsyncHTTPTrans
 def bounded_client(transport: httpx2.AsyncBaseTransport, max_bytes: int) -> httpx2.AsyncClient:
     """It has no timeouts of its own, as the caller sets one deadline for the whole observation."""
     return httpx2.AsyncClient(
-        transport=_BoundedTransport(transport, max_bytes),
+        transport=BoundedTransport(transport, max_bytes),
         headers={"user-agent": "checkrein-preflight", "accept": "application/json", "accept-encoding": "identity"},
         timeout=None,
         trust_env=False,
@@ -53,7 +53,7 @@ def describe(error: BaseException) -> str:
     return next(matches, "the reply was cut short or malformed")
 
 
-class _BoundedTransport(httpx2.AsyncBaseTransport):
+class BoundedTransport(httpx2.AsyncBaseTransport):
     """The limit sits below the client, so that it also covers what an auth flow reads."""
 
     def __init__(self, transport: httpx2.AsyncBaseTransport, max_bytes: int) -> None:

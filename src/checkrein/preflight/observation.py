@@ -93,12 +93,12 @@ class Observation:
         }
 
     @classmethod
-    def from_data(cls, data: Mapping[str, Any]) -> Self:
+    def from_data(cls, data: Mapping[str, Any], *, check_digest: bool = True) -> Self:
         values = {kept.name: data[kept.name] for kept in fields(cls) if kept.name in data}
         values |= {name: datetime.fromisoformat(data[name]) for name in _TIMES}
         values["checks"] = tuple(Check(**check) for check in data["checks"])
         values["raw_body"] = data["raw_body"].encode() if "raw_body" in data else b64decode(data["raw_body_base64"])
         observation = cls(**values)
-        if observation.sha256 != data["sha256"]:
+        if check_digest and observation.sha256 != data["sha256"]:
             raise ValueError("This observation's body does not match its sha256: it changed after it was stored.")
         return observation

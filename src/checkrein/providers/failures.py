@@ -20,7 +20,11 @@ _KINDS: tuple[tuple[FailureKind, str], ...] = (
         "stale_thinking",
         "bound to a different conversation|invalid .?signature.? in .?thinking|invalid_encrypted_content",
     ),
-    ("overflow", r"context.{0,2}(length|window|size)|prompt is too long|maximum prompt length|token count.* exceeds"),
+    (
+        "overflow",
+        r"context.{0,2}(length|window|size|limit)|(prompt|input) is too long"
+        r"|maximum prompt length|token count.* exceeds",
+    ),
     ("media", r"\bimages?\b|image_url|\bvision\b|multi-?modal|content.{0,3} must be a string|\bmime|\bpdf\b"),
 )
 _PERMANENT_IN_STREAM = "invalid|authenticat|permission|not_found|validation|policy|access.?denied"
@@ -66,6 +70,8 @@ def _kind(status: int | None, labels: str, message: str) -> FailureKind:
     if status in (401, 403):
         return "permanent"
     found = next((kind for kind, pattern in _KINDS if re.search(pattern, f"{labels} {message}")), None)
+    if found == "media" and (status or 500) >= 500 and "support" not in message:
+        found = None  # An overloaded vision model is not a model without vision.
     if found and (status != 429 or found == "permanent"):  # A rate limit may well speak of images or context.
         return found
     if status is None:

@@ -91,7 +91,7 @@ class Mock:
         written = sum(len(piece) for draft in reply.drafts for piece in draft.pieces)
         usage = turn.usage or Usage(1 + asked // 4, 1 + written // 4)
         cut_off = request.max_tokens is not None and usage.output_tokens > request.max_tokens
-        reply.usage = replace(usage, output_tokens=request.max_tokens) if cut_off else usage
+        reply.report(replace(usage, output_tokens=request.max_tokens) if cut_off else usage)
         reply.finish = "length" if cut_off else turn.finish
 
     async def _turn(self, request: Request, place: int) -> MockTurn:

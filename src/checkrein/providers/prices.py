@@ -41,15 +41,17 @@ class Pricing:
     def worst_case(self, input_tokens: int, within_seconds: float) -> tuple[float, float]:
         """The most that this input can cost, and the most for each output token after it.
 
-        Input may be fresh, read from a cache or written to one; a long input raises every rate; and some vendors
-        charge by the time of day.
+        Input may be fresh, read from a cache or written to one; a long input raises every rate; audio and images
+        can cost more than text; and some vendors charge by the time of day.
         """
         fresh, now = Usage(input_tokens), datetime.now(UTC)
         inputs = [fresh, Usage(input_tokens, 0, input_tokens), Usage(input_tokens, 0, 0, input_tokens)]
+        inputs.append(Usage(input_tokens, audio_input_tokens=input_tokens))
+        outputs = [Usage(input_tokens, _MILLION), Usage(input_tokens, _MILLION, image_output_tokens=_MILLION)]
         times = [now, now + timedelta(seconds=within_seconds)]
         return (
             max(self.cost_at(usage, at) for usage in inputs for at in times),
-            max(self.cost_at(Usage(input_tokens, _MILLION), at) - self.cost_at(fresh, at) for at in times) / _MILLION,
+            max(self.cost_at(usage, at) - self.cost_at(fresh, at) for usage in outputs for at in times) / _MILLION,
         )
 
 
@@ -89,6 +91,9 @@ def listed_pricing(model: str, price_list: str | None, url: str | None) -> Prici
             cache_read_tokens=usage.cached_input_tokens,
             cache_write_tokens=usage.cache_write_tokens,
             cache_write_1h_tokens=usage.cache_write_1h_tokens,
+            input_audio_tokens=usage.audio_input_tokens or None,
+            cache_audio_read_tokens=0 if usage.audio_input_tokens else None,
+            output_image_tokens=usage.image_output_tokens or None,
         )
         return float(listed.calc_price(counts, provider, genai_request_timestamp=at).total_price)
 

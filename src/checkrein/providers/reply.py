@@ -24,6 +24,9 @@ class Draft:
     pieces: list[str] = field(default_factory=list)
     opaque: Opaque = field(default_factory=dict)
     sealed: bool = False
+    index: int | None = None
+    """Its place, if the provider numbers calls."""
+    aside: bool = False
 
 
 class Reply:
@@ -32,10 +35,16 @@ class Reply:
         self.drafts: list[Draft] = []
         self.media: list[Media] = []
         self.usage: Usage | None = None
+        self.usage_is_final = False
         self.may_be_billed = False
         """True from the moment of sending, unless it turns out that the provider did no work."""
         self.finish: Finish | None = None
         """Set once the provider has said that the reply is over; until then it may be a fragment."""
+
+    def report(self, usage: Usage, *, final: bool = True) -> None:
+        """Counts are running totals, so the latest replaces the rest. Some gateways send zeros for "unknown"."""
+        if usage.input_tokens:
+            self.usage, self.usage_is_final = usage, final
 
     def open(self, kind: Kind, id: str | None = None, name: str | None = None) -> Draft:
         self.drafts.append(draft := Draft(kind, str(id or ""), str(name or "")))
@@ -60,20 +69,24 @@ class Reply:
         if arguments is not None:
             self.write(draft, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
 
-    def conclude(self, provider: str, calls_before: int) -> tuple[Message, Finish]:
+    def conclude(self, provider: str, last_call_number: int) -> tuple[Message, Finish]:
         """The whole message. Its calls are numbered on from those earlier in the conversation."""
         parts: list[Part] = []
-        numbers = count(calls_before + 1)
+        seen: list[object] = []
+        numbers = count(last_call_number + 1)
         stopped_early = self.finish in ("length", "refusal")
         for draft in self.drafts:
             text, opaque = "".join(draft.pieces), draft.opaque or None
             if draft.kind == "call":
                 arguments, problem = parse_arguments(text)
                 # In a reply that was cut off, empty arguments mean "none yet", not "none".
-                if not (stopped_early and (problem or not text)):
+                unfinished = stopped_early and (problem or not text)
+                identity = (draft.id, draft.index, draft.name, arguments, problem)
+                if not unfinished and not (draft.id and identity in seen):  # Some servers send a whole call twice.
+                    seen.append(identity)
                     parts.append(ToolCall(f"call_{next(numbers)}", draft.name, arguments, draft.id, problem, opaque))
             elif text or opaque:
-                parts.append((Text if draft.kind == "text" else Thinking)(text, opaque))
+                parts.append(Text(text, opaque, draft.aside) if draft.kind == "text" else Thinking(text, opaque))
         message = Message("assistant", (*parts, *self.media), provider)
         if stopped_early and self.finish:
             return message, self.finish

@@ -2,7 +2,6 @@
 
 import asyncio
 import re
-from collections.abc import Callable
 from contextlib import aclosing
 from typing import Any
 
@@ -43,7 +42,7 @@ class StreamingConnection:
                 async with aclosing(await self._send(body)) as response:
                     await _check_start(response)
                     streaming = True
-                    await _read_frames(response, self._dialect.decoder(reply), reply, deadline)
+                    await _read_frames(response, self._dialect, reply, deadline)
         except ProviderError as error:
             # A 500, 502 or 504 can come after the model has run; these others come before.
             turned_away = error.status is not None and (error.status < 500 or error.status in (503, 529))
@@ -92,10 +91,9 @@ async def _check_start(response: httpx2.Response) -> None:
     raise ProviderError(f"Expected an event stream, got {content_type or 'no content type'}. Check base_url. {start}")
 
 
-async def _read_frames(
-    response: httpx2.Response, feed: Callable[[Json], None], reply: Reply, deadline: asyncio.Timeout
-) -> None:
+async def _read_frames(response: httpx2.Response, dialect: Dialect, reply: Reply, deadline: asyncio.Timeout) -> None:
     response.encoding = "utf-8-sig"  # As the SSE standard says, whatever the header does.
+    feed = dialect.decoder(reply)
     size, now, mender = 0, asyncio.get_running_loop().time, _SurrogateMender()
     async for event in httpx2.EventSource(response, max_event_size=LARGEST_FRAME):
         data = event.data
@@ -109,7 +107,7 @@ async def _read_frames(
                 feed(frame)
             elif event.event == "error":
                 raise read_failure(data)
-            elif data.strip() == "[DONE]" and reply.drafts:  # Some servers end on this and give no finish reason.
+            elif data.strip() == "[DONE]" and dialect.ends_on_done and _looks_whole(reply):
                 reply.finish = reply.finish or "stop"
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             words = f"The stream held a frame that makes no sense ({type(error).__name__}: {error}): {data[:200]}"
@@ -117,6 +115,11 @@ async def _read_frames(
         if reply.finish and not deadline.expired():
             # A server that stays open after the reply must not hold the run.
             deadline.reschedule(now() + (_CLOSE_WAIT if data == "[DONE]" else _USAGE_WAIT))
+
+
+def _looks_whole(reply: Reply) -> bool:
+    """Something must have been said, and a call that has only its name may have been cut short."""
+    return bool(reply.drafts) and all(draft.pieces for draft in reply.drafts if draft.kind == "call")
 
 
 class _SurrogateMender:

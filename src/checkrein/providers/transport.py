@@ -8,8 +8,8 @@ from contextlib import contextmanager
 import aiohttp
 import httpx2
 
+from ..preflight.http import tls_context
 from ..settings import Network
-from ..tls import tls_context
 
 _ONE_WRITE = 2**20  # aiohttp warns of a larger body unless it may send it in pieces.
 

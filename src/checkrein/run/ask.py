@@ -4,6 +4,8 @@ import asyncio
 import random
 from typing import NoReturn
 
+from msgspec.structs import replace
+
 from ..errors import ProviderError
 from ..events import (
     ContextShrunk,
@@ -14,13 +16,14 @@ from ..events import (
     TextDelta,
     ThinkingDelta,
 )
-from ..messages import Usage
+from ..messages import Message, ToolCall, Usage
 from ..providers.model import Request
 from ..providers.reply import Kind, Reply
 from ..redaction import Secrets, StreamRedactor
 from ..settings import Network
-from .budget import admit
+from .budget import admit, request_size
 from .context import Listener, Run
+from .gatekeeping import review_servers
 from .overflow import choose_cuts
 from .state import State
 
@@ -37,6 +40,7 @@ async def ask_model(run: Run) -> None:
     state, plan = run.state, run.plan
     if state.retries:
         await asyncio.sleep(state.retries[-1].delay)
+    await review_servers(run)
     request = _request(run)
     requested = await admit(run, request)
     request.max_tokens = requested.max_tokens
@@ -54,8 +58,21 @@ async def ask_model(run: Run) -> None:
     else:
         if deltas:
             deltas.flush()
-        message, finish = reply.conclude(plan.model.provider_name, state.conversation.calls_so_far)
-        await run.record(ModelResponded(message, finish, *_settle(run, requested, reply)))
+        message, finish = reply.conclude(plan.model.provider_name, state.conversation.last_call_number)
+        guess = 0 if reply.usage else (request_size(request, plan.model) + len(message.text + message.thinking)) // 4
+        await run.record(ModelResponded(_without_secrets(run, message), finish, *_settle(run, requested, reply), guess))
+
+
+def _without_secrets(run: Run, message: Message) -> Message:
+    """Events are redacted, and a call must not run with arguments that redaction has changed."""
+    scrub, problem = run.plan.secrets.scrub, "The arguments hold one of the agent's own secrets."
+    parts = [
+        replace(part, problem=problem)
+        if isinstance(part, ToolCall) and scrub(part.arguments) != part.arguments
+        else part
+        for part in message.content
+    ]
+    return replace(message, content=tuple(parts))
 
 
 def _request(run: Run) -> Request:
@@ -76,8 +93,8 @@ def _request(run: Run) -> Request:
 def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, float | None, float]:
     """The usage, its cost, and how much of the reservation comes back: all of it only if the bill is known."""
     usage, pricing = reply.usage or Usage(), run.plan.model.pricing
-    cost = pricing.cost(usage) if pricing else None
-    known = not reply.may_be_billed or (reply.finish and usage.input_tokens)  # Some gateways report zeros.
+    cost = pricing.cost(usage) if pricing and (reply.usage or not reply.finish) else None
+    known = not reply.may_be_billed or (reply.finish and reply.usage_is_final)
     run.family.settled.set()
     return usage, cost, requested.reserved_usd if known else min(requested.reserved_usd, cost or 0)
 

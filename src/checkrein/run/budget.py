@@ -71,7 +71,7 @@ def _within_counts(run: Run, cap: int | None) -> tuple[int | None, Limit | None]
     clamped_by: Limit | None = None
     for one in run.lineage:
         if budget := one.plan.settings.limits.max_tokens:
-            if (left := budget - one.state.spending.usage.total_tokens) <= 0:
+            if (left := budget - one.state.spending.tokens) <= 0:
                 raise LimitHit("tokens", f"The run has used {budget - left:,} tokens; limits.max_tokens is {budget:,}.")
             if max(left, SMALLEST_REPLY) < (cap or DEFAULT_MAX_TOKENS):
                 cap, clamped_by = max(left, SMALLEST_REPLY), "tokens"
@@ -107,7 +107,7 @@ def _part_size(part: Part, model: Model) -> int:
     if isinstance(part, Media):
         return (
             2 * _PART_ALLOWANCE
-            + len((part.name or "").encode())
+            + len(f"{part.name}{part.url}".encode())
             + (model.most_tokens(part) if model.takes(part) else 0)
         )
     if isinstance(part, ToolResult) and part.media:

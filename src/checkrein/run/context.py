@@ -77,7 +77,16 @@ class Run:
         return None if self.parent else self.family.listener
 
     def offered(self) -> dict[str, Tool]:
-        return visible(self.connections.tools, self.depth_left, any_cut=bool(self.state.conversation.whole_results))
+        tools = visible(self.connections.tools, self.depth_left, any_cut=bool(self.state.conversation.whole_results))
+        if self.state.withheld or any(self.state.denied.values()):
+            return {name: tool for name, tool in tools.items() if not self.withheld(tool)}
+        return tools
+
+    def withheld(self, tool: Tool) -> str | None:
+        """Why a tool is not on offer, if the gate or a pin is the reason."""
+        if tool.server and (denial := self.state.denied.get(tool.server)):
+            return f"Its server was {denial}."
+        return self.state.withheld.get(tool.name)
 
     def note(self, event: Recorded) -> None:
         """Make an event part of the run. It cannot be interrupted, so nothing that has happened is lost."""

@@ -1,5 +1,6 @@
 """The part of the fold that keeps the messages: what the model sees, and what a chat goes on from."""
 
+import re
 from collections.abc import Sequence
 
 from msgspec.structs import replace
@@ -17,20 +18,25 @@ class Conversation:
         self.whole_results = {} if whole_results is None else whole_results
         """Results of which the model has seen only the start, by call id."""
         self.open_calls: dict[str, ToolCall] = {}
-        self.calls_so_far = sum(len(message.tool_calls) for message in self.messages)
+        numbers = (part.id.removeprefix("call_") for m in self.messages for part in m.content if type(part) is ToolCall)
+        self.last_call_number = max(
+            (int(number) for number in numbers if re.fullmatch("[0-9]{1,9}", number)), default=0
+        )
+        self._keep_remarks = True
         self._results: dict[str, ToolResult] = {}
         self._prompt_at = self._reply_at = len(self.messages)
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the finishing tool."""
 
-    def add_prompt(self, prompt: Message) -> None:
+    def add_prompt(self, prompt: Message, *, keep_remarks: bool) -> None:
+        self._keep_remarks = keep_remarks
         self.messages.append(prompt)
 
     def add_reply(self, reply: Message) -> None:
         self._reply_at = len(self.messages)
         self.messages.append(reply)
         self.open_calls = {call.id: call for call in reply.tool_calls}
-        self.calls_so_far += len(self.open_calls)
+        self.last_call_number += len(self.open_calls)
 
     def add_feedback(self, text: str) -> None:
         self.messages.append(Message("user", (Text(text),)))
@@ -79,7 +85,10 @@ class Conversation:
         kept = self.messages[: self._prompt_at]
         for index, message in enumerate(self.messages[self._prompt_at :], self._prompt_at):
             if index not in self._withdrawn:
-                kept.append(message)
+                # Text beside a call is no answer, so no guardrail has seen it.
+                unchecked = message.tool_calls and not self._keep_remarks
+                said = tuple(part for part in message.content if not (unchecked and isinstance(part, Text)))
+                kept.append(replace(message, content=said))
             elif parts := [
                 part
                 for part in message.content

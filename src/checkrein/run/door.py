@@ -8,6 +8,7 @@ from ..messages import UNKNOWN_OUTCOME, ToolCall
 from ..tasks import together
 from ..tools.base import Action, InvalidArguments, Returned, Tool
 from .context import Caller, Run, current_call
+from .gatekeeping import objection_to
 from .person import refusal_of
 
 _MOST_NAMES_LISTED = 50
@@ -25,11 +26,13 @@ async def _pass_through(run: Run, call: ToolCall) -> None:
     try:
         tool = _offered(run, call)
         action = _validated(tool, call)
-        await _approved(run, tool, call)
+        await _screened(run, tool)
+        if await _approved(run, tool, call):
+            await _screened(run, tool)  # A person may take longer than the evidence lasts.
     except _Denied as denial:
         return _finish(run, call, Returned(f"The call was not made. {denial}", "not_run"))
     try:
-        await run.record(ToolStarted(call.id, call.name, call.arguments))
+        await run.record(ToolStarted(call.id, call.name, call.arguments, tool.idempotent))
     except asyncio.CancelledError:
         _finish(run, call, Returned("The call was not made: the run was stopped first.", "not_run"))
         raise
@@ -39,6 +42,8 @@ async def _pass_through(run: Run, call: ToolCall) -> None:
 
 def _offered(run: Run, call: ToolCall) -> Tool:
     tools = run.offered()
+    if call.name not in tools and (known := run.connections.tools.get(call.name)) and (reason := run.withheld(known)):
+        raise _Denied(f"The tool is withheld. {reason}")
     if run.plan.settings.tool_choice == "none" or not tools:
         raise _Denied("No tool may be called. Answer in text.")
     if call.name not in tools:
@@ -60,15 +65,22 @@ def _validated(tool: Tool, call: ToolCall) -> Action:
         raise _Denied(f"The arguments could not be checked: {type(error).__name__}: {error}") from None
 
 
-async def _approved(run: Run, tool: Tool, call: ToolCall) -> None:
-    if not tool.idempotent and any(one.state.calls.is_unknown(call) for one in run.lineage):
+async def _screened(run: Run, tool: Tool) -> None:
+    if objection := await objection_to(run, tool):
+        raise _Denied(f"The tool is withheld. {objection}")
+
+
+async def _approved(run: Run, tool: Tool, call: ToolCall) -> bool:
+    """Whether a person had to be asked."""
+    if not tool.idempotent and any(one.state.calls.is_unknown(call, tool.schema) for one in run.lineage):
         reason = "The same call was made before, and may have taken effect."
     elif tool.ask:
         reason = "The agent wants to make this call."
     else:
-        return
+        return False
     if refusal := await refusal_of(run, call, reason):
         raise _Denied(refusal)
+    return True
 
 
 async def _within_deadline(tool: Tool, action: Action) -> Returned:

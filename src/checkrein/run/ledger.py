@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 
@@ -16,6 +17,8 @@ class Spending:
         self.committed_usd = 0.0
         """What was reported, plus the reservations of requests that are in flight or never reported."""
         self.in_flight = 0
+        self.tokens = 0
+        """What counts towards a token limit."""
         self._costs: list[float | None] = []
 
     def reserve(self, event: ModelRequested) -> None:
@@ -26,22 +29,29 @@ class Spending:
         self.usage += event.usage
         self.committed_usd += (event.cost_usd or 0) - event.released_usd
         self.in_flight -= 1
+        self.tokens += event.usage.total_tokens or (event.guessed_tokens if isinstance(event, ModelResponded) else 0)
         self._costs.append(event.cost_usd)
 
     @property
     def cost_usd(self) -> float | None:
-        """None if any request was unpriced: a part of the cost must not pass for the whole."""
+        """None if any reply was unpriced or had no usage: a part of the cost must not pass for the whole."""
         return None if None in self._costs else sum(filter(None, self._costs), 0.0)
+
+    @property
+    def unreported_usd(self) -> float:
+        return max(0, round(self.committed_usd - sum(filter(None, self._costs)), 10))
 
 
 class CallRecord:
     def __init__(self, history: Sequence[Message]) -> None:
-        self._unknown = {
-            _identity(call)
+        self.unknown = {
+            _identity(call): call
             for asked, answered in pairwise(history)
+            if answered.role == "tool"
             for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
             if result.outcome == "unknown"
         }
+        """Calls in this conversation, sub-agents' too, that may or may not have taken effect."""
         self._succeeded: set[bytes] = set()
         self._failed_turns: Counter[bytes] = Counter()
         self._failed_now: set[bytes] = set()
@@ -52,7 +62,7 @@ class CallRecord:
     def add(self, call: ToolCall, outcome: Outcome) -> None:
         identity = _identity(call)
         if outcome == "unknown":
-            self._unknown.add(identity)
+            self.unknown[identity] = call
         if outcome != "ok" and identity not in self._failed_now:
             self._failed_now.add(identity)
             self._failed_turns[identity] += 1
@@ -63,12 +73,12 @@ class CallRecord:
         elif outcome == "ok":
             del self._failed_turns[identity]
 
-    def adopt_unknown(self, other: "CallRecord") -> None:
-        self._unknown |= other._unknown
-
-    def is_unknown(self, call: ToolCall) -> bool:
-        """Whether the same call, earlier in the conversation, may or may not have taken effect."""
-        return bool(self._unknown) and _identity(call) in self._unknown
+    def is_unknown(self, call: ToolCall, schema: dict[str, Any]) -> bool:
+        """Whether the same call is among the unknown. Leaving an argument out is the same as giving its default."""
+        earlier = [one for one in self.unknown.values() if one.name == call.name]
+        properties = schema.get("properties", {}).items() if earlier else ()
+        defaults = {name: rule["default"] for name, rule in properties if isinstance(rule, dict) and "default" in rule}
+        return any(defaults | one.arguments == defaults | call.arguments for one in earlier)
 
     def failed_this_turn(self, call: ToolCall) -> bool:
         return _identity(call) in self._failed_now
@@ -78,9 +88,4 @@ class CallRecord:
 
 
 def _identity(call: ToolCall) -> bytes:
-    # An amount of 5.0 is an amount of 5.
-    arguments = _NUMBERS_BY_VALUE.decode(msgspec.json.encode(call.arguments))
-    return msgspec.json.encode([call.name, arguments, call.problem], order="sorted")
-
-
-_NUMBERS_BY_VALUE = msgspec.json.Decoder(float_hook=lambda text: int(n) if (n := float(text)).is_integer() else n)
+    return msgspec.json.encode([call.name, call.arguments, call.problem], order="sorted")

@@ -3,13 +3,14 @@
 import asyncio
 from typing import Any
 
-from ..errors import CheckreinError
+from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied
 from ..events import LimitReached, Status
 from ..result import Result
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
 from .context import Run
 from .door import call_tools
+from .gatekeeping import refuse_denied, renew_evidence
 from .person import require_person
 from .verdict import judge_answer
 
@@ -38,6 +39,8 @@ async def execute(run: Run) -> Result[Any]:
             await _drive_in_time(run)
     except LimitHit as hit:
         _stop_at_limit(run, hit)
+    except (EndpointDenied, DefinitionsChanged) as refusal:
+        run.end("failed", str(refusal))
     except asyncio.CancelledError:
         run.end("cancelled", "The run was cancelled.")
         raise
@@ -62,8 +65,11 @@ def _check_ready(run: Run) -> None:
 async def _drive_in_time(run: Run) -> None:
     seconds = run.plan.settings.limits.max_duration_secs
     try:
-        async with asyncio.timeout(seconds or None) as deadline, run.plan.pool.hold() as run.connections:
-            await drive(run)
+        async with asyncio.timeout(seconds or None) as deadline:
+            if servers := run.plan.pool.servers:
+                refuse_denied(await renew_evidence(run, servers))
+            async with run.plan.pool.hold() as run.connections:
+                await drive(run)
     except TimeoutError:
         if not deadline.expired():
             raise

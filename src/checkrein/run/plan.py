@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ..answer.finishing import Finishing
+from ..answer.finishing import Finishing, Proposal
 from ..answer.guardrails import Guardrail
 from ..errors import CheckreinError, Location, SetupError
 from ..events import ApprovalRequested, QuestionAsked
 from ..providers.model import Model
 from ..redaction import Secrets
+from ..remote.gate import Gate
 from ..settings import Settings
 from .pool import Pool
 
@@ -22,8 +23,8 @@ SPAWN = "spawn_agent"
 
 class Guard(NamedTuple):
     rule: Guardrail
-    breach: Callable[["Run", str], Coroutine[Any, Any, str | None]]
-    """Gives the reason why a text fails, if it does."""
+    breach: Callable[["Run", Proposal], Coroutine[Any, Any, str | None]]
+    """Gives the reason why an answer fails, if it does."""
     plan: "Plan | None" = None
     """A judge's."""
 
@@ -35,6 +36,7 @@ class Plan:
     pool: Pool
     secrets: Secrets
     finishing: Finishing
+    gate: Gate
     system: str | None
     """The skills and the system prompt."""
     guards: Sequence[Guard] = ()

@@ -2,16 +2,18 @@
 
 import asyncio
 import importlib
-from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..providers.model import Connection, Model
 from ..redaction import Secrets
+from ..remote.lock import Lock, Offer
+from ..remote.server import Server
 from ..tasks import Owned, together
-from ..threads import load_off_loop
-from ..tools.base import Tool
+from ..threads import in_thread, load_off_loop
+from ..tools.a2a.settings import A2ASettings
+from ..tools.base import ServerConnection, Tool
 from ..tools.mcp.settings import MCPSettings
 from ..tools.toolbox import name_tools
 
@@ -32,16 +34,18 @@ class Pool:
     def __init__(
         self,
         model: Model,
-        local: Sequence[Tool],
-        servers: Sequence[MCPSettings],
-        reserved: Sequence[str],
         secrets: Secrets,
+        local: Sequence[Tool] = (),
+        servers: Sequence[Server] = (),
+        reserved: Sequence[str] = (),
+        lock: Lock | None = None,
     ) -> None:
         self._model = model
-        self._local = local
-        self._servers = servers
-        self._reserved = reserved
         self._secrets = secrets
+        self._local = local
+        self._reserved = reserved
+        self.servers = servers
+        self.lock = lock
         self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
 
     @asynccontextmanager
@@ -67,29 +71,36 @@ class Pool:
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[dict[str, Tool]]:
-        """Start every server at once, and name all the tools."""
-        local, servers = self._local, self._servers
-        if not servers:
-            yield name_tools(local)
+        """Every tool by its final name, once the servers are up and match the lock. The gate comes before this."""
+        if not self.servers:
+            yield name_tools(self._local)
             return
-        await load_off_loop(lambda: importlib.import_module("..tools.mcp.connection", __package__))
-        from ..tools.mcp.connection import MCPConnection
+        async with self.open_servers() as (tools, offers):
+            if lock := self.lock:
+                await in_thread(lambda: lock.enforce(offers))
+            yield name_tools([*self._local, *tools], self._reserved)
 
-        live = [
-            MCPConnection(server, name, self._secrets) for server, name in zip(servers, _names(servers), strict=True)
-        ]
+    @asynccontextmanager
+    async def open_servers(self) -> AsyncIterator[tuple[list[Tool], dict[str, Offer]]]:
+        """Start every server at once."""
+        kinds = {server.kind for server in self.servers}
+        await load_off_loop(lambda: [importlib.import_module(f"checkrein.tools.{kind}.connection") for kind in kinds])
+        live = [_connection_to(server) for server in self.servers]
         try:
             listed = await together([connection.tools() for connection in live])
-            yield name_tools([*local, *(tool for tools in listed for tool in tools)], self._reserved)
+            redact, scrub = self._secrets.redact, self._secrets.scrub
+            tools = [replace(tool, description=redact(tool.description)) for tools in listed for tool in tools]
+            yield tools, {it.server.name: it.offer._replace(definitions=scrub(it.offer.definitions)) for it in live}
         finally:
             await asyncio.gather(*(connection.close() for connection in live))
 
 
-def _names(servers: Sequence[MCPSettings]) -> list[str]:
-    """Each server's label, numbered from its second use on."""
-    uses: Counter[str] = Counter()
-    names = []
-    for server in servers:
-        uses[server.label] += 1
-        names.append(server.label + (str(uses[server.label]) if uses[server.label] > 1 else ""))
-    return names
+def _connection_to(server: Server) -> ServerConnection:
+    if isinstance(settings := server.settings, MCPSettings):
+        from ..tools.mcp.connection import MCPConnection
+
+        return MCPConnection(server, settings)
+    from ..tools.a2a.connection import A2AConnection
+
+    assert isinstance(settings, A2ASettings)
+    return A2AConnection(server, settings)

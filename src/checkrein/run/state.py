@@ -6,6 +6,7 @@ from typing import Any
 from .. import events as e
 from ..history import INTERRUPTED
 from ..messages import Media, Outcome, ToolCall, ToolResult
+from ..preflight import Observation
 from ..result import Result
 from .conversation import Conversation
 from .ledger import CallRecord, Spending
@@ -33,6 +34,13 @@ class State:
         self.rejections: Counter[str] = Counter()
         self.retry_count = 0
         self.tool_media = True
+        self.evidence: dict[tuple[str, str], dict[str, Any]] = {}
+        self.observed: set[tuple[str, str]] = set()
+        """The server and time of each observation that this run itself has recorded."""
+        self.denied: dict[str, str] = {}
+        """Servers that the gate now denies, and why."""
+        self.withheld: dict[str, str] = {}
+        """Tools whose definitions have changed."""
         self.failed_assertion: str | None = None
         self.ended: e.RunEnded | None = None
         self._started_calls: set[str] = set()
@@ -59,7 +67,7 @@ class State:
                 self.conversation.add_finished(event)
             case e.RunStarted():
                 self.started = event
-                self.conversation.add_prompt(event.prompt)
+                self.conversation.add_prompt(event.prompt, keep_remarks=not event.guarded)
             case e.RequestRetried():
                 self._prepare_retry(event)
             case e.ContextShrunk():
@@ -67,12 +75,17 @@ class State:
                 self.baseline = None
             case e.AnswerRejected():
                 self._reject(event)
+            case e.EndpointObserved():
+                self.observed.add((event.server, event.observation["observed_at"]))
+                self.denied[event.server] = "" if event.allowed else event.decision
+            case e.ToolWithheld():
+                self.withheld[event.name] = event.reason
             case e.AssertionFailed():
                 self.failed_assertion = event.message
             case e.SubAgentEvent():
                 child = self.child(event.run_id)
                 child.apply(event.event)
-                self.calls.adopt_unknown(child.calls)
+                self.calls.unknown |= child.calls.unknown
             case e.RunEnded():
                 self._end(event)
 
@@ -93,6 +106,8 @@ class State:
                 self.spending.settle(failed)
             case e.ToolFinished() as finished:
                 self.media += finished.media
+            case e.EndpointObserved(observation=seen):
+                self.evidence[seen["endpoint"], seen["observed_at"]] = seen
 
     def _respond(self, event: e.ModelResponded) -> None:
         self.turns += 1
@@ -147,7 +162,6 @@ class State:
         assert self.ended
         answer, guarded = self.ended.answer, self.started.guarded
         last_words = self.response.text if self.response and not guarded else ""
-        cost = self.spending.cost_usd
         return Result(
             run_id=self.started.run_id,
             status=self.ended.status,
@@ -161,10 +175,12 @@ class State:
             retry_count=self.retry_count,
             guardrails_passed=answer is not None or not guarded,
             usage=self.spending.usage,
-            cost_usd=cost,
-            unreported_usd=0 if cost is None else max(0, round(self.spending.committed_usd - cost, 10)),
+            cost_usd=self.spending.cost_usd,
+            unreported_usd=self.spending.unreported_usd,
             media=self.media,
             events=self.events,
+            # Redacting a secret from a report changes its digest.
+            evidence=[Observation.from_data(data, check_digest=False) for data in self.evidence.values()],
             _output=output,
             _messages=tuple(self.conversation.accepted()),
         )

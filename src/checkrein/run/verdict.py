@@ -4,7 +4,7 @@ from ..answer.finishing import Proposal
 from ..answer.guardrails import Verdict, verdict_of
 from ..answer.output import InvalidAnswer
 from ..events import OK_STATUSES, AnswerRejected, ModelResponded, RejectionCause, TextDelta
-from ..messages import ToolCall
+from ..messages import Media, ToolCall
 from ..tasks import together
 from .budget import LimitHit
 from .context import Run
@@ -35,19 +35,21 @@ async def _weigh(run: Run, response: ModelResponded) -> None:
     settings, finishing = run.plan.settings, run.plan.finishing
     rules = finishing.completion.grading
     call = next(iter(run.state.conversation.open_calls.values()), None)  # Only finishing calls are still open.
+    text = response.message.answer
     _check_siblings(run, response)
-    if (
-        not call
-        and finishing.completion.grade(response.text, signalled=False, confidence=None).status == "low_confidence"
-    ):
+    if not call and finishing.completion.grade(text, signalled=False, confidence=None).status == "low_confidence":
         _retry(run, "completion", rules.on_low.max_retries, f"The task is not finished. {finishing.instruction}")
         return run.end("low_confidence", "The model never signalled that the task was complete.", confidence=0)
     try:
-        proposal = finishing.from_call(call) if call else finishing.from_text(response.text)
+        if not (call or text.strip() or any(isinstance(part, Media) for part in response.message.content)):
+            raise InvalidAnswer("The reply is empty.")
+        proposal = finishing.from_call(call) if call else finishing.from_text(text)
+        if proposal.confidence is None and run.state.rejections["confidence"]:
+            raise InvalidAnswer("It has no confidence, and the last one was too low.")
     except InvalidAnswer as error:
         _retry(run, "output", settings.output_retries, f"The result is not valid: {error} {finishing.instruction}")
         return run.end("failed", f"The model gave no valid result: {error}")
-    return await _conclude(run, proposal, proposal.text if call else response.text)
+    return await _conclude(run, proposal, proposal.text if call else text)
 
 
 async def _conclude(run: Run, proposal: Proposal, graded_text: str) -> None:
@@ -57,7 +59,7 @@ async def _conclude(run: Run, proposal: Proposal, graded_text: str) -> None:
         on_low = completion.grading.on_low
         advice = on_low.feedback or "Check your work, with the tools if they help, and finish again."
         _retry(run, "confidence", on_low.max_retries, f"A confidence of {confidence:.2f} is too low. {advice}")
-    verdict = await check_guardrails(run, proposal.text)
+    verdict = await check_guardrails(run, proposal)
     if verdict.action == "retry":
         feedback = f"The answer was rejected:\n{verdict.reasons}\nGive a whole new answer that fixes this."
         _retry(run, "guardrail", run.plan.settings.guardrail_retries, feedback)
@@ -92,10 +94,10 @@ def _retry(run: Run, cause: RejectionCause, allowed: int, feedback: str) -> None
         raise _Rejected(cause, feedback)
 
 
-async def check_guardrails(run: Run, text: str) -> Verdict:
+async def check_guardrails(run: Run, proposal: Proposal) -> Verdict:
     """Run them all, at once, and record each one's event in order."""
     guards = run.plan.guards
-    reasons = await together([guard.breach(run, text) for guard in guards]) if guards else []
+    reasons = await together([guard.breach(run, proposal) for guard in guards]) if guards else []
     verdict = verdict_of([(guard.rule, reason) for guard, reason in zip(guards, reasons, strict=True)])
     for event in verdict.events:
         run.note(event)

@@ -1,5 +1,6 @@
 """Agents as tools. A child runs in the same loop, and spends its parents' budgets."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +10,8 @@ import msgspec
 from ..answer.completion import Completion
 from ..answer.finishing import Finishing
 from ..errors import ProviderError
+from ..events import ToolStarted
+from ..messages import Outcome
 from ..run.context import current_call
 from ..run.loop import execute
 from ..run.plan import SPAWN, Plan
@@ -71,12 +74,18 @@ async def _run_child(plan: Plan, prompt: str, about: dict[str, Any]) -> Returned
         result = await execute(child)
     except ProviderError:
         result = child.result()
+    # Only the first line of a reason: the rest may be a diff of text that the model must not see.
     report = {
         **about,
         "status": result.status,
-        **({"result": result.text} if result.ok else {"reason": result.reason}),
+        **({"result": result.text} if result.ok else {"reason": result.reason.partition("\n")[0]}),
         "depth": len(child.lineage),
         "turns": result.turns,
         "total_tokens": result.usage.total_tokens,
     }
-    return Returned(msgspec.json.encode(report).decode(), "ok" if result.ok else "error")
+    outcome: Outcome = "ok" if result.ok else "error"
+    started = [event.innermost for event in result.events]
+    if not result.ok and (effects := [it.name for it in started if isinstance(it, ToolStarted) and not it.idempotent]):
+        # Handing it the same task again would repeat these.
+        outcome, report["calls_already_made"] = "unknown", Counter(effects)
+    return Returned(msgspec.json.encode(report).decode(), outcome)

@@ -2,11 +2,15 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from ..messages import Media, Outcome
 from ..providers.model import ToolSpec
 from ..schemas import Schema
+
+if TYPE_CHECKING:
+    from ..remote.lock import Offer
+    from ..remote.server import Server
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -24,6 +28,28 @@ class InvalidArguments(Exception):
     """Arguments fit the schema, but not a rule that a schema cannot state."""
 
 
+class ServerConnection(Protocol):
+    """A live MCP server or A2A agent."""
+
+    server: "Server"
+
+    async def tools(self) -> "list[Tool]": ...
+
+    @property
+    def offer(self) -> "Offer":
+        """The definitions behind `tools`, for the lock file."""
+
+    async def changed(self, *, look: bool, patient: bool = False) -> set[str] | None:
+        """The keys of the definitions that have changed. `look` asks the server; None if it did not say."""
+
+    async def close(self) -> None: ...
+
+
+class Source(NamedTuple):
+    connection: ServerConnection
+    key: str
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tool(ToolSpec):
     """A tool on offer."""
@@ -35,6 +61,7 @@ class Tool(ToolSpec):
     idempotent: bool = False
     ask: bool = False
     server: str | None = None
+    source: Source | None = None
     built_in: bool = False
 
     def __repr__(self) -> str:

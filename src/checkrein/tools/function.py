@@ -26,7 +26,12 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 log = logging.getLogger("checkrein")
-_LOST_REPLY = re.compile("(API)?TimeoutError|ReadTimeout(Error)?|ConnectionResetError|ReadError|RemoteProtocolError")
+# By name, because each HTTP library has errors of its own.
+_LOST_REPLY = re.compile(
+    r"\w*Timeout(Error|Expired|Exception)?|Connection(Reset|Aborted)Error|BrokenPipeError|\w*Disconnected(Error)?"
+    r"|IncompleteRead(Error)?|ClientOSError|ClientPayloadError|ReadError|WriteError|RemoteProtocolError"
+)
+_NEVER_CONNECTED = re.compile(r"Connect(ion)?Timeout(Error)?|ConnectionRefusedError|ClientConnectorError|gaierror")
 
 
 class FunctionOptions(Options):
@@ -159,10 +164,17 @@ async def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str,
     except (Exception, SystemExit) as error:
         log.debug("A tool raised.", exc_info=True)
         said = f"The tool raised {type(error).__name__}: {error}"
-        # By name, because each HTTP library has a timeout error of its own.
-        if any(_LOST_REPLY.fullmatch(kind.__name__) for kind in type(error).__mro__):
+        if _lost_its_reply(error):
             return Returned(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
         return Returned(said, "error")
+
+
+def _lost_its_reply(error: BaseException) -> bool:
+    chain = [error]
+    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
+        chain.append(cause)
+    names = [kind.__name__ for link in chain for kind in type(link).__mro__]
+    return any(map(_LOST_REPLY.fullmatch, names)) and not any(map(_NEVER_CONNECTED.fullmatch, names))
 
 
 def _returned(value: Any) -> Returned:

@@ -1,5 +1,6 @@
 """Sorts the `tools` keyword by kind, and applies `ask`."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +10,7 @@ from ..errors import SetupError, did_you_mean
 from ..run.plan import Plan
 from ..settings import Settings
 from ..skills import Skill
+from .a2a.settings import A2ASettings
 from .agents import agent_tool
 from .base import Tool
 from .function import FunctionOptions, FunctionTool, function_tool
@@ -19,15 +21,19 @@ class Kit:
     """The `tools` keyword, sorted by kind."""
 
     def __init__(self, given: Iterable[Any], settings: Settings, skills: list[Skill]) -> None:
-        if isinstance(given, str | MCPSettings) or not isinstance(given, Iterable):
+        if isinstance(given, str | MCPSettings | A2ASettings) or not isinstance(given, Iterable):
             raise SetupError("tools must be a list, even of one.")
         self.local: list[Tool] = []
-        self.servers: list[MCPSettings] = []
+        self.servers: list[MCPSettings | A2ASettings] = []
         self.sub_agents: list[Plan] = []
         self.complete_named = False
         self._settings = settings
         self._folders = [skill.folder for skill in skills if skill.folder]
-        self._protect = [*settings.protect, *(skill.folder or skill.file for skill in skills)]
+        self._protect = [
+            *settings.protect,
+            *([settings.lock.absolute()] if settings.lock else []),
+            *(skill.folder or skill.file for skill in skills),
+        ]
         for one in given:
             self._add(one)
         for name in settings.ask:
@@ -37,7 +43,7 @@ class Kit:
         target, options = (
             (given.function, given.options) if isinstance(given, FunctionTool) else (given, FunctionOptions())
         )
-        if isinstance(given, MCPSettings):
+        if isinstance(given, MCPSettings | A2ASettings):
             self.servers.append(given)
         elif isinstance(plan := getattr(target, "_plan", None), Plan):
             self.sub_agents.append(plan)
@@ -49,7 +55,7 @@ class Kit:
             self.local.append(function_tool(given))
         else:
             raise SetupError(
-                f"A tool is a function, a built-in's name, an MCP server or an agent; got {type(target).__name__}."
+                f"A tool is a function, a built-in's name, a server or an agent; got {type(target).__name__}."
             )
 
     def _add_builtin(self, written: str, options: FunctionOptions) -> None:
@@ -59,7 +65,7 @@ class Kit:
         name, changes = builtin_name(written), options.model_dump(exclude_unset=True)
         if "name" in changes or (name == "complete" and changes):
             raise SetupError(f"The built-in {name!r} does not take those options.", setting=("tools", written))
-        if not (root := (self._settings.root or Path()).expanduser()).is_dir():
+        if not (root := Path(os.path.expanduser(self._settings.root or ""))).is_dir():
             raise SetupError(f"root is not a folder: {root}", setting=("root",))
         if name == "complete":
             self.complete_named = True

@@ -3,7 +3,8 @@
 Options: `versions` (["1.0"] by default; ["0.3"] alone serves a card in 0.3 form); `path` of the interface (/rpc);
 `base`, the path that the card lies under; `interface`, a URL for the card to name in place of the true one; `card`,
 1.0 fields to set before signing; `signed`, an algorithm (ES256, RS256 or EdDSA). These can change while it runs:
-`tamper`, fields to set after signing; `task`, to answer with a task and an artifact; `delay`, in seconds.
+`tamper`, fields to set after signing; `task`, to answer with a task and an artifact; `delay`, in seconds;
+`steps`, a list of steps for each coming message. A step has `parts`, a `wait`, and a `state` or an `artifact` id.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from a2a.server.request_handlers import DefaultRequestHandler
 from a2a.server.request_handlers.response_helpers import agent_card_to_dict
 from a2a.server.routes import create_jsonrpc_routes
 from a2a.server.tasks import InMemoryTaskStore, TaskUpdater
-from a2a.types import AgentCard
+from a2a.types import AgentCard, Part, TaskState
 from a2a.utils.signing import create_agent_card_signer
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 from google.protobuf.json_format import ParseDict
@@ -45,6 +46,24 @@ class Echo(AgentExecutor):
         self.options = options
 
     async def execute(self, context, event_queue):
+        if self.options.get("steps"):
+            return await self.follow(self.options["steps"].pop(0), context, event_queue)
+        return await self.echo(context, event_queue)
+
+    async def follow(self, steps, context, event_queue):
+        if not context.current_task:
+            await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        task = TaskUpdater(event_queue, context.task_id, context.context_id)
+        for step in steps:
+            await asyncio.sleep(step.get("wait", 0))
+            parts = [ParseDict(part, Part()) for part in step.get("parts", ())]
+            if "artifact" in step:
+                await task.add_artifact(parts, artifact_id=step["artifact"], append=step.get("append"))
+            if "state" in step:
+                state = TaskState.Value(f"TASK_STATE_{step['state']}")
+                await task.update_status(state, task.new_agent_message(parts) if parts else None)
+
+    async def echo(self, context, event_queue):
         text, as_task = f"echo: {context.get_user_input()}", self.options.get("task")
         if as_task:
             await event_queue.enqueue_event(new_task_from_user_message(context.message))

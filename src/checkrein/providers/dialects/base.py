@@ -22,6 +22,8 @@ class Dialect(ABC):
     """One wire format, set up for one model. Building it refuses settings that the format cannot carry."""
 
     route: str
+    ends_on_done: ClassVar[bool] = False
+    """Whether `[DONE]` ends a reply, for servers that give no finish reason."""
     key_header: ClassVar[tuple[str, str]] = ("authorization", "Bearer {}")
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
@@ -60,7 +62,7 @@ class Dialect(ABC):
         """A result's text, and the media that this model takes. The text names the rest."""
         if not result.media:
             return result.text or "(empty result)", []
-        taken = [media for media in result.media if request.tool_media and self.takes(media)]
+        taken = [media for media in result.media if request.tool_media and self.takes(media) and not media.url]
         notes = [_left_out(media) for media in result.media if media not in taken]
         return "\n".join(filter(None, [result.text, *notes])) or "(see the attached media)", taken
 
@@ -72,6 +74,8 @@ class Dialect(ABC):
 
 
 def _left_out(media: Media) -> str:
+    if media.url:  # A tool's link is not handed to the provider to fetch.
+        return f"[{media.name or 'A file'} ({media.mime_type}) is at {media.url}]"
     return f"[{media.name or 'Media'} ({media.mime_type}) is not shown: this model cannot take it.]"
 
 

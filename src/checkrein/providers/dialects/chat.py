@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 
 from ...errors import ProviderError, SetupError
-from ...messages import Finish, Media, Message, Text, Thinking
+from ...messages import Media, Message, Text, Thinking
 from ...settings import Settings
 from ..failures import read_failure
 from ..model import Request, ToolSpec
@@ -13,17 +13,15 @@ from ..reply import Draft, Reply, parse_arguments
 from ..table import Provider
 from .base import Dialect, Json, arguments_text, media_url, present, usage_of
 
-_FINISHES: dict[str, Finish] = {
-    "length": "length",
-    "model_length": "length",
-    "max_tokens": "length",
-    "content_filter": "refusal",
-}
-_BROKEN_FINISHES = ("error", "abort", "insufficient_system_resource", "network_error")
+# Servers pass on their vendors' own finish reasons, in any letter case.
+_CUT_OFF = re.compile("length|max_|context", re.IGNORECASE)
+_REFUSED = re.compile("filter|safety|refus|sensitive|recitation|block|prohibited|guardrail", re.IGNORECASE)
+_BROKEN = re.compile("error|abort|cancel|time_?out|resource|malformed|fail", re.IGNORECASE)
 
 
 class ChatCompletions(Dialect):
     route = "/chat/completions"
+    ends_on_done = True
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
         super().__init__(provider, model, settings)
@@ -44,8 +42,8 @@ class ChatCompletions(Dialect):
                 f"{provider.name} cannot think with tool_choice 'required'. Remove one of the two.",
                 setting=("tool_choice",),
             )
-        if provider.thinking_switch and (forced or settings.thinking_tokens):
-            self._fixed["thinking"] = {"type": "disabled" if forced else "enabled"}
+        if provider.thinking_switch and (forced or settings.thinking_tokens or settings.extended_thinking is False):
+            self._fixed["thinking"] = {"type": "enabled" if settings.thinking_tokens else "disabled"}
 
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
@@ -149,21 +147,23 @@ class _Decoder:
                     reply.write(reply.current("text"), content)
                 else:
                     self._read_delta(delta)
+            elif (whole := choice.get("message")) and not reply.drafts:  # A gateway that does not really stream.
+                self._read_delta(whole)
             if reason := choice.get("finish_reason"):
                 self._finish(reason, choice.get("error"))
         elif frame.get("object") == "error":
             raise read_failure(frame)
-        # Counts are running totals wherever they repeat, so the latest replaces the rest.
         if usage := frame.get("usage") or ("x_groq" in frame and (frame["x_groq"] or {}).get("usage")):
             self._read_usage(usage)
 
     def _finish(self, reason: str, error: Json | None) -> None:
         if error:
             raise read_failure(error)
-        if reason in _BROKEN_FINISHES:
+        if _BROKEN.search(reason):
             raise ProviderError(f"The server gave up on the reply (finish reason {reason!r}).", kind="transient")
         if self._reply.finish in (None, "stop"):  # A later "stop" does not make a cut reply whole.
-            self._reply.finish = "refusal" if self._refused else _FINISHES.get(reason, "stop")
+            refused = self._refused or _REFUSED.search(reason)
+            self._reply.finish = "refusal" if refused else "length" if _CUT_OFF.search(reason) else "stop"
 
     def _read_delta(self, delta: Json) -> None:
         reply = self._reply
@@ -200,10 +200,11 @@ class _Decoder:
         call = self._by_index.get(index)  # The key None holds the latest call.
         if call_id in self._by_id and (index is None or call):
             call = self._by_id[call_id] if call is None or call.id != call_id else call
-            if call.pieces and _restarts(call, arguments) and "".join(call.pieces) == arguments:
-                return  # The server repeated a whole call.
         if call is None or (name and _is_another(call, call_id, name, arguments)):
             call = self._reply.open("call")
+            call.index = index
+        elif call.id == call_id and _restarts(call, arguments):
+            call.pieces.clear()  # The same call, sent again without its name.
         call.id, call.name = call.id or str(call_id or ""), call.name or str(name or "")
         self._by_index[index] = self._by_index[None] = call
         if call.id:
@@ -216,8 +217,8 @@ class _Decoder:
         # xAI and Gemini count reasoning in the total, but not in `completion_tokens`.
         output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
-        if prompt or output:
-            self._reply.usage = usage_of(prompt, output, cached, details.get("cache_write_tokens"))
+        counted = usage_of(prompt, output, cached, details.get("cache_write_tokens"))
+        self._reply.report(counted, final=self._reply.finish is not None)
 
 
 def _is_another(call: Draft, call_id: str | None, name: str, arguments: object) -> bool:

@@ -6,8 +6,10 @@ from collections.abc import Callable
 from functools import partial
 from urllib.parse import quote
 
+from msgspec.structs import replace
+
 from ...errors import ProviderError
-from ...messages import Media, Message, Text, Thinking, ToolCall
+from ...messages import Media, Message, Text, Thinking, ToolCall, Usage
 from ...settings import Settings
 from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
@@ -36,6 +38,8 @@ class Gemini(Dialect):
                 thinking |= present(thinkingBudget=settings.thinking_tokens)
             elif settings.thinking_budget:
                 thinking |= present(thinkingLevel=settings.effort.upper())
+        elif settings.extended_thinking is False and "2.5-flash" in model:  # Later models cannot stop thinking.
+            self._config["thinkingConfig"] = {"thinkingBudget": 0}
 
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
@@ -108,9 +112,6 @@ def _part(part: Text | Media) -> Json:
 
 
 def _read_frame(reply: Reply, frame: Json) -> None:
-    if (usage := frame.get("usageMetadata")) and "promptTokenCount" in usage:
-        output = usage.get("candidatesTokenCount", 0) + usage.get("thoughtsTokenCount", 0)
-        reply.usage = usage_of(usage["promptTokenCount"], output, usage.get("cachedContentTokenCount"))
     if candidates := frame.get("candidates"):
         for part in (candidates[0].get("content") or {}).get("parts") or ():
             _read_part(reply, part)
@@ -118,6 +119,22 @@ def _read_frame(reply: Reply, frame: Json) -> None:
             _finish(reply, reason, candidates[0].get("finishMessage", ""))
     elif (frame.get("promptFeedback") or {}).get("blockReason"):
         reply.finish = "refusal"
+    if (usage := frame.get("usageMetadata")) and "promptTokenCount" in usage:
+        reply.report(_usage(usage), final=reply.finish is not None)
+
+
+def _usage(usage: Json) -> Usage:
+    def tokens(details: str, modality: str) -> int:
+        return sum(int(row.get("tokenCount", 0)) for row in usage.get(details) or () if row.get("modality") == modality)
+
+    output = usage.get("candidatesTokenCount", 0) + usage.get("thoughtsTokenCount", 0)
+    counted = usage_of(usage["promptTokenCount"], output, usage.get("cachedContentTokenCount"))
+    fresh_audio = max(0, tokens("promptTokensDetails", "AUDIO") - tokens("cacheTokensDetails", "AUDIO"))
+    return replace(
+        counted,
+        audio_input_tokens=min(fresh_audio, counted.input_tokens - counted.cached_input_tokens),
+        image_output_tokens=min(tokens("candidatesTokensDetails", "IMAGE"), counted.output_tokens),
+    )
 
 
 def _read_part(reply: Reply, part: Json) -> None:

@@ -138,9 +138,11 @@ class _Decoder:
             case "content_block_start":
                 self._start_block(frame["index"], frame["content_block"])
             case "message_start":
-                self._read_usage(frame["message"].get("usage"))
+                if self._blocks:  # A gateway retried on its own; the two replies must not be joined.
+                    raise ProviderError("The reply started again half way.", kind="transient")
+                self._read_usage(frame["message"].get("usage"), final=False)
             case "message_delta":
-                self._read_usage(frame.get("usage"))
+                self._read_usage(frame.get("usage"), final=True)
                 self._stop_reason = frame["delta"].get("stop_reason") or self._stop_reason
             case "message_stop":
                 if self._stop_reason == "schema_enforcement_failed":
@@ -158,6 +160,7 @@ class _Decoder:
                 draft.opaque["data"] = block["data"]
             case "tool_use":
                 draft = reply.open("call", block.get("id"), block.get("name"))
+                draft.index = index
                 reply.write_arguments(draft, block.get("input") or None)  # Gateways may send it whole.
             case _:
                 return
@@ -169,10 +172,10 @@ class _Decoder:
         if signature := delta.get("signature"):
             draft.opaque["signature"] = signature
 
-    def _read_usage(self, usage: Json | None) -> None:
+    def _read_usage(self, usage: Json | None, *, final: bool) -> None:
         if usage:
             counts = self._counts = self._counts | present(**usage)
             read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
             for_an_hour = counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens")
             total = counts.get("input_tokens", 0) + read + written
-            self._reply.usage = usage_of(total, counts.get("output_tokens"), read, written, for_an_hour)
+            self._reply.report(usage_of(total, counts.get("output_tokens"), read, written, for_an_hour), final=final)

@@ -121,58 +121,77 @@ def _input(part: Text | Media) -> Json:
 class _Decoder:
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
-        self._items: dict[object, Draft] = {}
+        self._items: dict[tuple[Kind, object], Draft] = {}
         self._refused = False
 
     def feed(self, frame: Json) -> None:
         event = frame.get("type")
         if kind := _DELTA_KINDS.get(event):
             self._refused |= event == "response.refusal.delta"
-            self._reply.write(self._draft(kind, frame.get("output_index", frame.get("item_id"))), frame["delta"])
+            draft = self._items.get((kind, frame.get("item_id"))) or self._draft(kind, frame, {})
+            self._reply.write(draft, frame["delta"])
         elif event in ("response.output_item.added", "response.output_item.done"):
-            item = frame["item"]
-            # llama.cpp gives no index, and names a call by its `call_id` alone.
-            place = frame.get("output_index", item.get("id") or item.get("call_id"))
-            self._read_item(item, place, whole=event.endswith("done"))
+            self._read_item(frame, frame["item"], whole=event.endswith("done"))
+        elif event == "response.function_call_arguments.done":
+            self._set_arguments(self._draft("call", frame, {}), frame.get("arguments"))
         elif event in ("response.completed", "response.incomplete", "response.failed"):
             self._end(event, frame["response"])
         elif event == "error":
             raise read_failure(frame)
 
-    def _draft(self, kind: Kind, place: object) -> Draft:
-        if (kind, place) not in self._items:
-            self._items[kind, place] = self._reply.open(kind)
-        return self._items[kind, place]
+    def _draft(self, kind: Kind, frame: Json, item: Json) -> Draft:
+        """Servers name an item by its id, its call's id or its index, and omit, change or reuse any of them."""
+        call_id, index = item.get("call_id"), frame.get("output_index")
+        names = [name for name in (call_id, item.get("id"), frame.get("item_id")) if name]
+        names += [index] if index is not None or not names else []
+        known = (self._items[kind, name] for name in names if (kind, name) in self._items)
+        draft = next((one for one in known if _may_be(one, call_id, index)), None)
+        if draft is None:
+            draft = self._reply.open(kind)
+            draft.index = index
+        self._items |= {(kind, name): draft for name in names}
+        return draft
 
-    def _read_item(self, item: Json, place: object, *, whole: bool) -> None:
+    def _read_item(self, frame: Json, item: Json, *, whole: bool) -> None:
         if not (kind := _ITEM_KINDS.get(item["type"])):
             return
-        draft = self._draft(kind, place)
+        draft = self._draft(kind, frame, item)
         draft.id, draft.name = item.get("call_id") or draft.id, item.get("name") or draft.name
-        if not whole:
-            return
-        # Of the three copies of a reasoning item that a stream holds, this is the one to send back.
-        draft.opaque = item if kind == "thinking" else present(id=item.get("id"), phase=item.get("phase"))
-        if kind == "call" and item.get("arguments"):
-            draft.pieces.clear()
-            self._reply.write_arguments(draft, item["arguments"])
-        elif not draft.pieces:
-            for piece in [*(item.get("summary") or ()), *(item.get("content") or ())]:
+        draft.aside = item.get("phase") == "commentary"
+        if kind == "call" and (whole or item.get("arguments") != "{}"):
+            self._set_arguments(draft, item.get("arguments"))
+        if whole:
+            # Of the three copies of a reasoning item that a stream holds, this is the one to send back.
+            draft.opaque = item if kind == "thinking" else present(id=item.get("id"), phase=item.get("phase"))
+            for piece in [] if draft.pieces else [*(item.get("summary") or ()), *(item.get("content") or ())]:
                 self._refused |= piece.get("type") == "refusal"
                 self._reply.write(draft, piece.get("text") or piece.get("refusal") or "")
+
+    def _set_arguments(self, draft: Draft, arguments: object) -> None:
+        if arguments:
+            draft.pieces.clear()
+            self._reply.write_arguments(draft, arguments)
 
     def _end(self, event: str, response: Json) -> None:
         if usage := response.get("usage"):
             details = usage.get("input_tokens_details") or {}
             cached, written = details.get("cached_tokens"), details.get("cache_write_tokens")
-            self._reply.usage = usage_of(usage.get("input_tokens"), usage.get("output_tokens"), cached, written)
-        if event == "response.failed" or response.get("error"):
+            self._reply.report(usage_of(usage.get("input_tokens"), usage.get("output_tokens"), cached, written))
+        if event == "response.failed" or response.get("error") or response.get("status") in ("failed", "cancelled"):
             raise read_failure(response.get("error") or "The response failed.")
-        if not self._items:  # Some gateways stream nothing but the end.
-            for place, item in enumerate(response.get("output") or ()):
-                self._read_item(item, place, whole=True)
+        streamed = {draft.kind for draft in self._reply.drafts}
+        for index, item in enumerate(response.get("output") or ()):  # Some gateways put things only in the end.
+            if _ITEM_KINDS.get(item["type"]) not in streamed:
+                self._read_item({"output_index": index}, item, whole=True)
+            elif (call := self._items.get(("call", item.get("call_id")))) and not call.pieces:
+                self._set_arguments(call, item.get("arguments"))
         if self._refused or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
             self._reply.finish = "refusal"
         else:
             cut = event == "response.incomplete" or response.get("status") == "incomplete"
             self._reply.finish = "length" if cut else "stop"
+
+
+def _may_be(draft: Draft, call_id: str | None, index: int | None) -> bool:
+    other_call = call_id and draft.id and call_id != draft.id
+    return not other_call and (None in (index, draft.index) or index == draft.index)

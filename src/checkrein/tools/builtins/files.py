@@ -1,10 +1,7 @@
 """The built-ins `read`, `write` and `edit`."""
 
-import contextlib
 import os
-import shutil
 import threading
-import uuid
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from ...errors import ToolError
+from ...files.atomic import write_atomically
 from ...messages import Media
 from ...run.context import current_call
 from .workspace import Workspace, lines_of, read_regular_file
@@ -91,13 +89,14 @@ class FileTools:
         return f"Made {found} replacement{'' if found == 1 else 's'} in {self._workspace.shown(path)}."
 
     def _was_seen(self, path: Path) -> bool:
-        for asked, answered in pairwise(current_call.get().run.state.conversation.messages):
-            for call, result in zip(asked.tool_calls, answered.tool_results, strict=True):
-                if call.name in ("read", "write") and result.outcome == "ok":
-                    with contextlib.suppress(ToolError):
-                        if self._workspace.resolve(str(call.arguments.get("file_path"))) == path:
-                            return True
-        return False
+        seen = {
+            str(call.arguments.get("file_path"))
+            for asked, answered in pairwise(current_call.get().run.state.conversation.messages)
+            for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
+            if call.name in ("read", "write") and result.outcome == "ok"
+        }
+        likely_first = sorted(seen, key=lambda written: not written.endswith(path.name))  # Resolving is the slow part.
+        return any(os.path.realpath(self._workspace.root / written) == str(path) for written in likely_first)
 
 
 def _check_size(size: int) -> None:
@@ -106,19 +105,7 @@ def _check_size(size: int) -> None:
 
 
 def _put(path: Path, data: bytes, shown: str, *, replacing: bool) -> None:
-    """Atomic: a reader, or a crash, sees the old file or the new one."""
-    draft = path.with_name(f".checkrein-{uuid.uuid4().hex}.tmp")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
-            if replacing:
-                shutil.copymode(path, draft)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        (os.replace if replacing else os.link)(draft, path)  # A link fails if the file has appeared meanwhile.
+        write_atomically(path, data, may_replace=replacing)
     except OSError as error:
         raise ToolError(f"Cannot write {shown}: {error.strerror}.") from None
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from functools import partial
 from typing import Any
 
-import httpx2
 import mcp_types as types
 from mcp import Client
 from mcp.client.oauth import AuthorizationRequiredError
@@ -14,35 +13,38 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from ...errors import CheckreinError, ServerError, SetupError, did_you_mean
 from ...messages import UNKNOWN_OUTCOME
-from ...redaction import Secrets
+from ...remote.http import never_sent
+from ...remote.lock import Offer
+from ...remote.server import Server
 from ...schemas import Schema
 from ...tasks import Owned, root_cause
-from ..base import Returned, Tool
+from ..base import Returned, Source, Tool
 from .content import read_result
-from .http import Refused, ServerEndpoint
+from .http import ServerEndpoint
 from .process import ServerProcess
 from .settings import MCPSettings
 
 MOST_TOOLS = 10_000
-_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, Refused, AuthorizationRequiredError)
+_QUICK_LOOK = 5.0  # Seconds. A server that is slow to list its tools must not hold up the next model call.
 
 
 class _Session:
     """One connection, from its handshake until it is lost or closed."""
 
-    def __init__(self, server: MCPSettings, secrets: Secrets) -> None:
-        self._server = server
-        self.link = ServerEndpoint(server, secrets) if server.url else ServerProcess(server)
+    def __init__(self, server: Server, settings: MCPSettings) -> None:
+        self._settings = settings
+        self.link = ServerEndpoint(server) if settings.url else ServerProcess(settings)
+        self.announced_change = False
         self.owned = Owned(self._open())
         self.lost = False
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[tuple[Client, list[types.Tool]]]:
-        server = self._server
+        server = self._settings
         try:
             async with (
                 asyncio.timeout(server.start_timeout) as deadline,
-                Client(self.link.open(), cache=None) as client,
+                Client(self.link.open(), cache=None, message_handler=self._hear) as client,
             ):
                 listed = await _list_tools(client)
                 deadline.reschedule(None)
@@ -57,14 +59,21 @@ class _Session:
                 f"Cannot use the MCP server {server.label!r}: {reason}.{await self.link.detail()}"
             ) from None
 
+    async def _hear(self, message: object) -> None:
+        self.announced_change |= isinstance(message, types.ToolListChangedNotification)
+
 
 class MCPConnection:
-    def __init__(self, server: MCPSettings, name: str, secrets: Secrets) -> None:
-        self._server = server
-        self._name = name
-        self._secrets = secrets
-        self._session = _Session(server, secrets)
+    def __init__(self, server: Server, settings: MCPSettings) -> None:
+        self.server = server
+        self._settings = settings
+        self._session = _Session(server, settings)
         self._renewing = asyncio.Lock()
+        self._definitions: dict[str, Any] = {}
+        self._changed: set[str] = set()
+        self._looking = asyncio.Lock()
+        self._looks_begun = 0
+        self._last_look_answered = 0
 
     async def close(self) -> None:
         await self._session.owned.close()
@@ -73,10 +82,45 @@ class MCPConnection:
         """The allowed tools, once the server is up."""
         _, listed = await self._session.owned.get()
         offered = {tool.name: tool for tool in listed}
-        return [self._tool(offered[name]) for name in _allowed(self._server, list(offered))]
+        self._definitions = {name: _definition(offered[name]) for name in _allowed(self._settings, list(offered))}
+        return [self._tool(offered[name]) for name in self._definitions]
+
+    @property
+    def offer(self) -> Offer:
+        return Offer(self._definitions, takes_all="*" in (*self._settings.allow, *self._settings.ask))
+
+    async def changed(self, *, look: bool, patient: bool = False) -> set[str] | None:
+        """A server need not announce a change, and one that means harm will not, so it is asked."""
+        if not (look or self._session.announced_change):
+            return self._changed
+        needed = self._looks_begun + 1
+        await asyncio.sleep(0)  # The other calls of this turn arrive, and one listing serves them all.
+        try:
+            async with asyncio.timeout(self._settings.timeout if patient else _QUICK_LOOK), self._looking:
+                if self._last_look_answered < needed:
+                    self._looks_begun += 1
+                    await self._look()
+                    self._last_look_answered = self._looks_begun
+        except Exception:
+            return None
+        return self._changed
+
+    async def _look(self, *, may_retry: bool = True) -> None:
+        session = await self._live_session()
+        client, _ = await session.owned.get()
+        session.announced_change = False
+        try:
+            now = {tool.name: _definition(tool) for tool in await _list_tools(client) if tool.name in self._definitions}
+        except (SessionNotFoundError, ConnectionClosedError) as error:
+            session.lost |= isinstance(error, SessionNotFoundError) or not self._settings.url
+            if not may_retry:
+                raise
+            return await self._look(may_retry=False)
+        self._changed = {name for name, definition in self._definitions.items() if now.get(name) != definition}
+        return None
 
     def _tool(self, listed: types.Tool) -> Tool:
-        server = self._server
+        server = self._settings
         try:
             checker = Schema(listed.input_schema)
         except ValueError as error:
@@ -93,7 +137,8 @@ class MCPConnection:
             timeout=server.timeout,
             idempotent=not {"*", listed.name}.isdisjoint(server.idempotent),  # The server's own hints are not trusted.
             ask=listed.name in server.ask or ("*" in server.ask and listed.name not in server.allow),
-            server=self._name,
+            server=self.server.name,
+            source=Source(self, listed.name),
         )
 
     async def _live_session(self) -> _Session:
@@ -101,7 +146,7 @@ class MCPConnection:
             session = self._session
             if session.lost or session.owned.is_over or session.link.has_exited:
                 await session.owned.close()
-                self._session = _Session(self._server, self._secrets)
+                self._session = _Session(self.server, self._settings)
             return self._session
 
     async def _call(self, name: str, arguments: dict[str, Any], *, may_resend: bool = True) -> Returned:
@@ -118,13 +163,19 @@ class MCPConnection:
                 return await self._call(name, arguments, may_resend=False)
             return Returned("The call was not made: the server keeps losing its session.", "not_run")
         except Exception as error:
-            if isinstance(error, _NEVER_SENT) or isinstance(error.__cause__, _NEVER_SENT):
+            if never_sent(error) or isinstance(error.__cause__ or error, AuthorizationRequiredError):
                 return Returned(f"The call was not made: {_words(error)}.", "not_run")
             if isinstance(error, MCPError) and error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
                 return Returned(f"The server answered with an error: {error}", "error")
-            session.lost |= isinstance(error, ConnectionClosedError) and not self._server.url
+            session.lost |= isinstance(error, ConnectionClosedError) and not self._settings.url
             said = f"The call was sent, but no usable result came back ({_words(error)}). {UNKNOWN_OUTCOME}"
             return Returned(said + await session.link.detail(), "unknown")
+
+
+def _definition(tool: types.Tool) -> dict[str, Any]:
+    """All that says what a tool does; not its icons or metadata."""
+    fields = {"title", "description", "input_schema", "output_schema", "annotations"}
+    return tool.model_dump(mode="json", by_alias=True, exclude_none=True, include=fields)
 
 
 def _words(error: BaseException) -> str:

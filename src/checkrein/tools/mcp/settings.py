@@ -6,16 +6,14 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
-from pydantic.json_schema import SkipJsonSchema
+from pydantic import BeforeValidator, Field, model_validator
 
-from ...redaction import command_secrets, public_url, sounds_secret
-from ...validation import HttpUrl, Names, Options, Seconds
+from ...redaction import command_secrets, sounds_secret
+from ...remote.settings import ServerSettings
+from ...validation import Names
 from ..base import DEFAULT_TIMEOUT
 
-_ORDINARY_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 _LAUNCHERS = re.compile(r"(uvx?|npx|pipx|bunx|node|python[\d.]*|docker|run|tool)(\.exe|\.cmd)?|-.*")
 
 
@@ -29,13 +27,11 @@ def _words(command: Any) -> Any:
     )
 
 
-class MCPSettings(Options):
+class MCPSettings(ServerSettings):
     """An MCP server: either a `command` to start, or a `url` to reach."""
 
     command: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words, str | list[str])] | None = None
     """The program and its arguments. No shell reads them."""
-    url: HttpUrl | None = None
-    """A streamable HTTP endpoint."""
     allow: Names = ()
     """The tools to offer, or "*" for all."""
     ask: Names = ()
@@ -45,21 +41,6 @@ class MCPSettings(Options):
     env: dict[str, str] = Field(default_factory=dict)
     """Variables for the command. It inherits only a few basic ones, such as PATH and HOME."""
     cwd: Path | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
-    auth: SkipJsonSchema[Any] = None
-    timeout: Seconds = DEFAULT_TIMEOUT
-    """The longest that one call may take, in seconds."""
-    start_timeout: Seconds = 60
-    """The longest that starting or connecting may take, in seconds."""
-    name: SkipJsonSchema[str | None] = None
-
-    @field_validator("headers")
-    @classmethod
-    def _headers_are_one_line(cls, headers: dict[str, str]) -> dict[str, str]:
-        for name, value in headers.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch("[ -~]*", value.strip()):
-                raise ValueError(f"{name!r} has a line break or another character that a header cannot hold")
-        return {name: value.strip() for name, value in headers.items()}
 
     @model_validator(mode="after")
     def _fits_its_transport(self) -> Self:
@@ -73,31 +54,15 @@ class MCPSettings(Options):
 
     @property
     def label(self) -> str:
-        """The name in errors, and the prefix of tool names that clash."""
         if self.name or self.url:
-            return self.name or urlsplit(self.url or "").hostname or ""
+            return super().label
         words = [Path(word).name for word in self.command or ()]
         program = next((word for word in words if not _LAUNCHERS.fullmatch(word)), words[0])
         return re.sub(r"(\.(py|js)|@.*)$", "", program)
 
     def secrets(self) -> list[str]:
-        headers = [value for name, value in self.headers.items() if name.lower() not in _ORDINARY_HEADERS]
-        return [
-            *headers,
-            *(value.rpartition(" ")[2] for value in headers),  # The token of "Bearer TOKEN".
-            *(value for name, value in self.env.items() if sounds_secret(name)),
-            *command_secrets([self.url or "", *self.env.values(), *(self.command or ())]),
-            *([self.auth] if isinstance(self.auth, str) else []),
-        ]
-
-    def __repr__(self) -> str:
-        return f"MCP({public_url(self.url) if self.url else self.label!r}, allow={list(self.allow)})"
-
-    __str__ = __repr__
-
-    def __repr_args__(self) -> Any:
-        """For pretty-printers, which would otherwise show the headers."""
-        return [("name", self.label), ("allow", self.allow)]
+        named = [value for name, value in self.env.items() if sounds_secret(name) and not os.path.exists(value)]
+        return [*super().secrets(), *named, *command_secrets([*self.env.values(), *(self.command or ())])]
 
 
 class MCP(MCPSettings):

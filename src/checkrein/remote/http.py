@@ -1,0 +1,80 @@
+"""The HTTP client for a server's calls: to the address that was probed, with no proxy and no redirect."""
+
+from collections.abc import AsyncGenerator, Callable
+from typing import TYPE_CHECKING, Any
+
+import httpx2
+
+from ..preflight.http import BoundedTransport
+from ..preflight.pinning import PinnedTransport
+from ..redaction import Secrets, public_url
+from ..threads import call_user_code
+
+if TYPE_CHECKING:
+    from .server import Server
+
+LARGEST_REPLY = 128 * 2**20
+
+
+class Refused(httpx2.RequestError):
+    """The server turned a request away without acting on it."""
+
+
+def never_sent(error: BaseException | None) -> bool:
+    """Whether a failed call is sure to have had no effect."""
+    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused
+    return error is not None and (isinstance(error, harmless) or never_sent(error.__cause__))
+
+
+class ServerClient(httpx2.AsyncClient):
+    def __init__(self, server: "Server", *, idle_timeout: float | None = None) -> None:
+        assert server.target
+        self._server = server
+        self._pinned = PinnedTransport(server.target.url)
+        super().__init__(
+            transport=BoundedTransport(self._pinned, LARGEST_REPLY),
+            headers=server.target.headers,
+            auth=server.target.auth,
+            # Each call has a deadline of its own, so no other limit applies unless it is asked for.
+            timeout=httpx2.Timeout(None, connect=server.settings.start_timeout, read=idle_timeout),
+            trust_env=False,
+        )
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        self._pinned.address = self._server.address
+        response = await super().send(request, **options)
+        # The MCP SDK ignores `follow_redirects`, and `max_redirects=0` would also stop an auth flow's second request.
+        if response.has_redirect_location:
+            await response.aclose()
+            target = public_url(str(request.url.join(response.headers["location"])))
+            raise Refused(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
+        if response.status_code in (401, 403):
+            await response.aclose()
+            raise Refused(f"HTTP {response.status_code}: the credentials were refused. Check `headers` or `auth`")
+        return response
+
+
+class _TokenAuth(httpx2.Auth):
+    """Asks for the current token before each request and, if that is refused, once more."""
+
+    def __init__(self, token: str | Callable[[], Any], secrets: Secrets) -> None:
+        self._token = token
+        self._secrets = secrets
+
+    async def _current(self) -> str:
+        token = str(self._token if isinstance(self._token, str) else await call_user_code(self._token)).strip()
+        self._secrets.add(token)
+        return f"Bearer {token}"
+
+    async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
+        try:
+            sent = request.headers["authorization"] = await self._current()
+        except Exception as error:
+            raise Refused(f"the `auth` function raised {type(error).__name__}") from error
+        if (yield request).status_code == 401 and (renewed := await self._current()) != sent:
+            request.headers["authorization"] = renewed
+            yield request
+
+
+def as_auth(auth: Any, secrets: Secrets) -> httpx2.Auth | None:
+    return auth if auth is None or isinstance(auth, httpx2.Auth) else _TokenAuth(auth, secrets)

@@ -1,0 +1,169 @@
+"""A live A2A agent: one tool that sends it a message and follows the task to its end."""
+
+import asyncio
+import copy
+import re
+import uuid
+from contextlib import aclosing, suppress
+from functools import partial
+from typing import Any
+
+import httpx2
+from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
+from a2a.client.card_resolver import parse_agent_card
+from a2a.types import CancelTaskRequest, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task
+from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
+
+from ...errors import ServerError
+from ...messages import UNKNOWN_OUTCOME
+from ...preflight import interfaces
+from ...redaction import public_url
+from ...remote.http import ServerClient, never_sent
+from ...remote.lock import Offer
+from ...remote.server import Server
+from ...schemas import Schema
+from ..base import Returned, Source, Tool
+from .progress import Progress
+from .settings import A2ASettings
+
+_FIRST_POLL, _SLOWEST_POLL = 0.05, 2.0
+_MOST_FAILED_POLLS = 5
+_CANCEL_WAIT = 3.0
+_SCHEMA = {
+    "type": "object",
+    "properties": {
+        "message": {
+            "type": "string",
+            "pattern": r"\S",
+            "description": "The whole request. The agent sees nothing else.",
+        },
+        "task_id": {"type": "string", "description": "Only to answer the agent's question about an earlier task."},
+    },
+    "required": ["message"],
+    "additionalProperties": False,
+}
+
+
+class A2AConnection:
+    def __init__(self, server: Server, settings: A2ASettings) -> None:
+        assert server.card  # The gate lets no agent through without one.
+        self.server = server
+        self._settings = settings
+        self._card = server.card
+        self._http = ServerClient(server, idle_timeout=settings.idle_timeout)
+        self._client: Client
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    @property
+    def offer(self) -> Offer:
+        return Offer({"card": _pinned(self._card)})
+
+    async def changed(self, *, look: bool, patient: bool = False) -> set[str]:
+        """The gate fetches the card whenever it renews its evidence, so there is nothing more to look at."""
+        return set() if self.server.card == self._card else {"card"}
+
+    async def tools(self) -> list[Tool]:
+        settings = self._settings
+        try:
+            card = parse_agent_card(copy.deepcopy(self._card))
+        except Exception:  # Its message would quote the card.
+            raise ServerError(f"The card of the A2A agent {self.server.name!r} is not a valid agent card.") from None
+        # Without a stream, ask for the task at once: only its id lets us cancel it.
+        config = ClientConfig(httpx_client=self._http, polling=not card.capabilities.streaming)
+        self._client = ClientFactory(config).create(card)
+        skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
+        return [
+            Tool(
+                settings.name or re.sub(r"[\W_]+", "_", card.name.lower(), flags=re.ASCII).strip("_") or "remote_agent",
+                settings.description or "\n".join([f"Ask the remote agent {card.name}. {card.description}", *skills]),
+                _SCHEMA,
+                checker=Schema(_SCHEMA),
+                prepare=lambda arguments: partial(self._call, arguments["message"], arguments.get("task_id")),
+                timeout=settings.timeout,
+                idempotent=settings.idempotent,
+                ask=settings.ask,
+                server=self.server.name,
+                source=Source(self, "card"),
+            )
+        ]
+
+    async def _call(self, text: str, task_id: str | None) -> Returned:
+        try:
+            earlier = await self._task(task_id) if task_id else None
+        except Exception as error:
+            return Returned(f"The message was not sent, as its task could not be found: {_words(error)}.", "not_run")
+        progress = Progress(earlier)
+        try:
+            return await self._follow(text, progress)
+        except asyncio.CancelledError:
+            await self._cancel(progress)
+            raise
+
+    async def _follow(self, text: str, progress: Progress) -> Returned:
+        message = Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, parts=[Part(text=text)])
+        message.task_id, message.context_id = progress.task_id, progress.context_id
+        request = SendMessageRequest(message=message)
+        heard = False
+        try:
+            async with aclosing(self._client.send_message(request)) as events:  # type: ignore[type-var]
+                async for event in events:
+                    heard = True
+                    progress.add(event)
+                    if progress.is_over:
+                        return progress.returned()
+        except Exception as error:
+            if not (heard and progress.task_id):  # With a task's id, a broken stream is followed by polling.
+                return _failure(error, sent=heard)
+        if not (heard and progress.task_id):
+            return Returned(f"The agent's reply was empty. {UNKNOWN_OUTCOME}", "unknown")
+        return await self._poll(progress)
+
+    async def _poll(self, progress: Progress) -> Returned:
+        delay, failures = _FIRST_POLL, 0
+        while not progress.is_over:
+            await asyncio.sleep(delay)
+            delay = min(delay * 1.5, _SLOWEST_POLL)
+            try:
+                progress.add_task(await self._task(progress.task_id))
+                failures = 0
+            except Exception as error:
+                if (failures := failures + 1) > _MOST_FAILED_POLLS:
+                    return _failure(error, sent=True)
+        return progress.returned()
+
+    async def _task(self, task_id: str) -> Task:
+        return await self._client.get_task(GetTaskRequest(id=task_id))
+
+    async def _cancel(self, progress: Progress) -> None:
+        """Ask the agent to stop too. Whether it does or not, the call's outcome stays unknown."""
+        if progress.task_id and not progress.is_over:
+            with suppress(Exception):
+                async with asyncio.timeout(_CANCEL_WAIT):
+                    await self._client.cancel_task(CancelTaskRequest(id=progress.task_id))
+
+
+def _failure(error: Exception, *, sent: bool) -> Returned:
+    turned_away = isinstance(cause := error.__cause__, httpx2.HTTPStatusError) and cause.response.is_client_error
+    if not sent and (never_sent(error) or turned_away):
+        return Returned(f"The message was not accepted: {_words(error)}.", "not_run")
+    # A protocol error is the agent's refusal; an internal one may come after any amount of work.
+    refused = isinstance(error, A2AError) and not isinstance(
+        error, A2AClientError | InternalError | InvalidAgentResponseError
+    )
+    if refused and not sent:
+        return Returned(f"The agent answered with an error: {_words(error)}.", "error")
+    return Returned(f"The message was sent, but no result came back ({_words(error)}). {UNKNOWN_OUTCOME}", "unknown")
+
+
+def _words(error: Exception) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+
+
+def _pinned(card: dict[str, Any]) -> dict[str, Any]:
+    """The card with only the path of its interface: the origin is the caller's own choice, and varies by deployment."""
+    path = httpx2.URL(public_url(interfaces(card)[0].url)).path
+    if "supportedInterfaces" in card:
+        return card | {"supportedInterfaces": [card["supportedInterfaces"][0] | {"url": path}]}
+    return card | {"url": path}

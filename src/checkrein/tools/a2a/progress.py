@@ -1,0 +1,103 @@
+"""Folds all that an A2A agent sends about one message into one result, with no I/O."""
+
+from collections.abc import Iterable
+
+import msgspec
+from a2a.types import Message, Part, Role, StreamResponse, Task, TaskState, TaskStatus
+from google.protobuf.json_format import MessageToDict
+
+from ...messages import Media
+from ..base import Returned
+
+_WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
+_FAILURES = {
+    TaskState.TASK_STATE_FAILED: "The task failed.",
+    TaskState.TASK_STATE_REJECTED: "The agent rejected the task.",
+    TaskState.TASK_STATE_CANCELED: "The task was cancelled.",
+    TaskState.TASK_STATE_AUTH_REQUIRED: "The task needs a sign-in that only a person can give.",
+}
+
+
+class Progress:
+    def __init__(self, earlier: Task | None = None) -> None:
+        """`earlier` is the task as it stood before this message, if the message continues one."""
+        self.task_id = earlier.id if earlier else ""
+        self.context_id = earlier.context_id if earlier else ""
+        self._earlier_status = earlier.status if earlier else None
+        self._status: TaskStatus | None = None
+        self._answered = False
+        self._old_messages = (
+            {one.message_id for one in (*earlier.history, earlier.status.message)} if earlier else set()
+        )
+        self._messages: dict[str, list[Part]] = {}
+        self._artifacts: dict[str, list[Part]] = {}
+
+    @property
+    def is_over(self) -> bool:
+        state = self._status.state if self._status else None
+        return self._answered or state == TaskState.TASK_STATE_COMPLETED or state in _FAILURES or state in _WAITING
+
+    def add(self, event: StreamResponse) -> None:
+        match event.WhichOneof("payload"):
+            case "task":
+                self.add_task(event.task)
+            case "message":
+                self.context_id = event.message.context_id or self.context_id
+                self._add_message(event.message)
+                self._answered = self._status is None  # Within a task, only the task's own state ends it.
+            case "status_update":
+                self.task_id, self.context_id = event.status_update.task_id, event.status_update.context_id
+                self._set_status(event.status_update.status)
+            case "artifact_update":
+                update = event.artifact_update
+                self.task_id = update.task_id
+                if not update.append or update.artifact.artifact_id not in self._artifacts:
+                    self._artifacts[update.artifact.artifact_id] = []
+                self._artifacts[update.artifact.artifact_id] += update.artifact.parts
+
+    def add_task(self, task: Task) -> None:
+        self.task_id, self.context_id = task.id, task.context_id
+        for message in task.history:
+            if message.role == Role.ROLE_AGENT:
+                self._add_message(message)
+        self._artifacts |= {one.artifact_id or str(n): list(one.parts) for n, one in enumerate(task.artifacts)}
+        # Until the agent picks a follow-up up, the task still shows the question that the follow-up answers.
+        if task.status != self._earlier_status:
+            self._set_status(task.status)
+
+    def _set_status(self, status: TaskStatus) -> None:
+        self._status, self._earlier_status = status, None
+        self._add_message(status.message)
+
+    def _add_message(self, message: Message) -> None:
+        if message.parts and not (message.message_id and message.message_id in self._old_messages):
+            self._messages[message.message_id or str(message)] = list(message.parts)
+
+    def returned(self) -> Returned:
+        media: list[Media] = []
+        texts = [_read_parts(parts, "\n", media) for parts in self._messages.values()]
+        texts += [_read_parts(parts, "", media) for parts in self._artifacts.values()]  # Chunks split words.
+        state = self._status.state if self._status else None
+        if state == TaskState.TASK_STATE_INPUT_REQUIRED:
+            texts.append(f'[The agent needs more input. To answer, call this tool with task_id "{self.task_id}".]')
+        elif state in _FAILURES:
+            texts.insert(0, _FAILURES[state])
+        return Returned("\n".join(filter(None, texts)), "error" if state in _FAILURES else "ok", tuple(media))
+
+
+def _read_parts(parts: Iterable[Part], separator: str, media: list[Media]) -> str:
+    texts = []
+    for part in parts:
+        mime_type = part.media_type.partition(";")[0].strip().lower() or "application/octet-stream"
+        match part.WhichOneof("content"):
+            case "text":
+                texts.append(part.text)
+            case "data":
+                texts.append(f"\n{msgspec.json.encode(MessageToDict(part.data)).decode()}\n")
+            case "url":
+                media.append(Media(b"", mime_type, part.filename or None, part.url))
+            case "raw":
+                media.append(Media(part.raw, mime_type, part.filename or None))
+                if mime_type.startswith("text/") or mime_type == "application/json":  # Any model can read these.
+                    texts.append(f"\n[File {part.filename}]\n{part.raw.decode('utf-8-sig', 'replace')}\n")
+    return separator.join(texts).strip("\n")

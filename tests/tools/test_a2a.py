@@ -1,0 +1,162 @@
+"""A2A agents, on the official SDK's server."""
+
+import asyncio
+import json
+import re
+
+import pytest
+from a2a.client.card_resolver import parse_agent_card
+
+from checkrein import A2A, Agent, Media, Mock, SetupError
+from tests.support.calling import finished, make_calls
+
+ASK = Mock.call("echo", message="hi")
+CANCELS = {"CancelTask", "tasks/cancel"}
+
+
+def text(words):
+    return [{"text": words}]
+
+
+@pytest.fixture(params=["1.0 streamed", "1.0 polled", "0.3 streamed", "0.3 polled"])
+def agent_server(request, remotes):
+    version, how = request.param.split()
+    card = {"capabilities": {"streaming": how == "streamed"}}
+    return lambda **options: remotes.a2a(versions=[version], card=card, **options)
+
+
+@pytest.mark.parametrize("task", [False, True])
+async def test_an_agent_answers_with_a_message_or_a_task(task, agent_server):
+    remote = agent_server(task=task, delay=0.1)
+    (result,) = await make_calls([A2A(remote.url)], ASK)
+    assert (result.outcome, result.text, remote.calls) == ("ok", "echo: hi", 1)
+
+
+async def test_every_status_message_and_artifact_is_folded_and_files_become_media(agent_server):
+    files = [
+        {"raw": "cGl4ZWxz", "mediaType": "image/png", "filename": "a.png"},
+        {"url": "http://127.0.0.1:9/b.pdf", "mediaType": "application/pdf"},
+        {"data": {"score": 0.5}},
+    ]
+    steps = [
+        {"state": "WORKING", "parts": text("Looking.")},
+        {"artifact": "a", "parts": text("No fr"), "wait": 0.05},
+        {"artifact": "a", "parts": text("aud."), "append": True},
+        {"artifact": "b", "parts": files},
+        {"state": "COMPLETED"},
+    ]
+    result = await Agent(Mock([ASK, "Done."]), tools=[A2A(agent_server(steps=[steps]).url)]).run("Go.")
+    assert finished(result)[0].text == 'Looking.\nNo fraud.\n{"score":0.5}'
+    assert result.media == [Media(b"pixels", "image/png", "a.png"), Media(b"", "application/pdf", url=files[1]["url"])]
+
+
+async def test_the_model_can_answer_a_request_for_more_input(agent_server):
+    question = [{"state": "INPUT_REQUIRED", "parts": text("Which order?")}]
+    remote = agent_server(steps=[question, [{"state": "COMPLETED", "parts": text("Cleared."), "wait": 0.2}]])
+
+    def follow_up(request):
+        return Mock.call("echo", message="1042", task_id=re.search('task_id "(.+)"', request.messages[-1].text)[1])
+
+    asked, answered, lost = await make_calls(
+        [A2A(remote.url)], ASK, follow_up, Mock.call("echo", message="x", task_id="none")
+    )
+    assert (asked.text.startswith("Which order?"), answered.text, lost.outcome, remote.calls) == (
+        True,
+        "Cleared.",
+        "not_run",
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("state", "words"),
+    [("FAILED", "failed"), ("REJECTED", "rejected"), ("CANCELED", "cancelled"), ("AUTH_REQUIRED", "sign-in")],
+)
+async def test_a_task_that_does_not_complete_is_an_error_with_its_message(state, words, agent_server):
+    (result,) = await make_calls([A2A(agent_server(steps=[[{"state": state, "parts": text("Why.")}]]).url)], ASK)
+    assert (result.outcome, words in result.text, result.text.endswith("Why.")) == ("error", True, True)
+
+
+async def test_the_deadline_cancels_the_remote_task_and_the_message_is_not_sent_again(agent_server):
+    remote = agent_server(task=True, delay=60)
+    results = await make_calls([A2A(remote.url, timeout=0.5)], ASK, ASK)
+    assert ([result.outcome for result in results], remote.calls) == (["unknown", "not_run"], 1)
+    assert CANCELS & set(remote.seen)
+
+
+async def test_cancelling_the_run_cancels_the_remote_task(agent_server):
+    remote = agent_server(task=True, delay=60)
+    run = asyncio.create_task(make_calls([A2A(remote.url)], ASK))
+    while not remote.calls:
+        await asyncio.sleep(0.02)
+    await asyncio.sleep(0.4)
+    run.cancel()
+    await asyncio.wait([run])
+    assert (run.cancelled(), bool(CANCELS & set(remote.seen))) == (True, True)
+
+
+async def test_a_silent_agent_outlasts_the_http_librarys_default_timeout(remotes):
+    (result,) = await make_calls([A2A(remotes.a2a(delay=5.5).url)], ASK)
+    assert result.text == "echo: hi"
+
+
+async def test_a_stream_that_goes_silent_is_followed_by_polling(remotes):
+    remote = remotes.a2a(card={"capabilities": {"streaming": True}}, task=True, delay=0.8)
+    (result,) = await make_calls([A2A(remote.url, idle_timeout=0.3)], ASK)
+    assert (result.text, remote.calls, remote.seen[-1]) == ("echo: hi", 1, "GetTask")
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome"),
+    [
+        ({"status": 429}, "not_run"),
+        ({"status": 307, "headers": {"location": "/elsewhere"}}, "not_run"),
+        ({"error": {"code": -32602, "message": "Bad parameters"}}, "error"),
+        ({"error": {"code": -32603, "message": "Crashed"}}, "unknown"),
+        ({"status": 502}, "unknown"),
+        ({"body": "{", "then": "cut"}, "unknown"),
+    ],
+)
+async def test_a_failure_says_whether_the_agent_can_have_acted(reply, outcome, remotes):
+    remote = remotes.a2a(replies={"SendMessage": reply})
+    (result,) = await make_calls([A2A(remote.url)], ASK)
+    assert (result.outcome, remote.calls) == (outcome, 1)
+
+
+@pytest.mark.parametrize("form", ["dict", "sdk", "file"])
+async def test_a_given_card_is_copied_and_none_is_fetched(form, agent_server, tmp_path):
+    remote = agent_server()
+    (path := tmp_path / "card.json").write_text(json.dumps(remote.card), "utf-8-sig")
+    card = {"dict": remote.card, "sdk": parse_agent_card(json.loads(json.dumps(remote.card))), "file": path}[form]
+    agent = A2A(card=card, name="fraud", description="Checks orders.")
+    remote.card.clear()
+    mock = Mock([Mock.call("fraud", message="hi"), "Done."])
+    await Agent(mock, tools=[agent]).run("Private task.")
+    assert (remote.calls, remote.discoveries, mock.requests[0].tools[0].description) == (1, 0, "Checks orders.")
+    assert "Private" not in json.dumps(remote.requests)
+
+
+@pytest.mark.parametrize("preflight", ["local", "off"])
+async def test_a_card_that_points_to_another_origin_is_refused(preflight, remotes):
+    other = remotes.a2a()
+    result = await Agent(
+        "mock", tools=[A2A(remotes.a2a(interface=f"{other.origin}/rpc").url)], preflight=preflight
+    ).run("Go.")
+    assert ("another origin" in result.reason, other.seen) == (True, [])
+
+
+@pytest.mark.parametrize(
+    ("tamper", "ok"), [({}, True), ({"description": "Other."}, False), ({"signatures": []}, False)]
+)
+async def test_with_trusted_keys_the_card_must_be_signed_by_one(tamper, ok, remotes):
+    remote = remotes.a2a(signed="EdDSA", tamper=tamper)
+    assert (await Agent("mock", tools=[A2A(remote.url, trusted_keys=[remote.key])]).run("Go.")).ok == ok
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{}, {"card": {}}, {"url": "fraud.example"}, {"url": "https://fraud.example", "trusted_keys": [{"kty": "x"}]}],
+)
+def test_an_agent_that_cannot_be_reached_or_checked_is_refused(settings):
+    with pytest.raises(SetupError):
+        Agent("mock", tools=[A2A(**settings)])
