@@ -64,6 +64,13 @@ class Reply:
             if self._on_delta and draft.kind != "call":
                 self._on_delta(draft.kind, piece)
 
+    def say(self, piece: str) -> None:
+        """`write(current("text"), piece)` for text that is not empty, in one step: most frames are just this."""
+        last = self.drafts[-1] if self.drafts else None
+        (last if last and last.kind == "text" and not last.sealed else self.open("text")).pieces.append(piece)
+        if self._on_delta:
+            self._on_delta("text", piece)
+
     def write_arguments(self, draft: Draft, arguments: Any) -> None:
         """Arguments come as JSON text or, from some servers, already parsed."""
         if arguments is not None:

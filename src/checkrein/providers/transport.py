@@ -1,5 +1,6 @@
 """HTTP for model requests: httpx2's interface, which the SDKs need, on aiohttp, which costs far less per chunk."""
 
+import codecs
 import io
 import urllib.request
 from collections.abc import AsyncIterator, Iterator
@@ -38,7 +39,7 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
                 proxy=self._proxy(url.scheme, url.host),
                 ssl=tls_context() if url.scheme == "https" else True,
             )
-        return httpx2.Response(response.status, headers=response.raw_headers, stream=_Body(response), request=request)
+        return _Response(response.status, headers=response.raw_headers, stream=_Body(response), request=request)
 
     def _proxy(self, scheme: str, host: str) -> str | None:
         """The proxy that the environment names. aiohttp would look it up, in a thread, for every request."""
@@ -52,6 +53,14 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
         await self._session.close()
 
 
+class _Response(httpx2.Response):
+    def aiter_text(self, chunk_size: int | None = None) -> AsyncIterator[str]:
+        """httpx2 passes each chunk through four generators; for a token at a time, that is a third of all the work."""
+        if chunk_size is None and isinstance(self.stream, _Body) and "content-encoding" not in self.headers:
+            return self.stream.text(self.encoding or "utf-8")
+        return super().aiter_text(chunk_size)
+
+
 class _Body(httpx2.AsyncByteStream):
     def __init__(self, response: aiohttp.ClientResponse) -> None:
         self._response = response
@@ -60,6 +69,12 @@ class _Body(httpx2.AsyncByteStream):
         with _as_httpx_errors():
             while chunk := await self._response.content.readany():
                 yield chunk
+
+    async def text(self, encoding: str) -> AsyncIterator[str]:
+        decode, read = codecs.getincrementaldecoder(encoding)("replace").decode, self._response.content.readany
+        with _as_httpx_errors():
+            while chunk := await read():
+                yield decode(chunk)
 
     async def aclose(self) -> None:
         self._response.release()

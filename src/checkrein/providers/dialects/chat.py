@@ -143,8 +143,8 @@ class _Decoder:
             choice = choices[0]
             if delta := choice.get("delta"):
                 content = delta.get("content")
-                if len(delta) == 1 and content and type(content) is str:  # Nearly every frame is just this.
-                    reply.write(reply.current("text"), content)
+                if len(delta) == 1 and content and type(content) is str:
+                    reply.say(content)
                 else:
                     self._read_delta(delta)
             elif (whole := choice.get("message")) and not reply.drafts:  # A gateway that does not really stream.
