@@ -49,6 +49,10 @@ def main() -> int:
         parser.error("--repeats must be at least 1")
     contenders = list(dict.fromkeys(options.contenders or (lineup.OWN if options.own else lineup.COMPARED)))
     workloads = list(dict.fromkeys(options.workloads or (WORKLOADS if options.own else COMPARED)))
+    contenders = [name for name in contenders if any(CONTENDERS[name].takes(WORKLOADS[each]) for each in workloads)]
+    workloads = [name for name in workloads if any(CONTENDERS[each].takes(WORKLOADS[name]) for each in contenders)]
+    if not contenders:
+        parser.error("none of these contenders takes any of these workloads")
     samples = collect(contenders, workloads, options.repeats)
     print(report(samples, contenders, workloads, options.repeats))
     return 1 if None in samples.values() else 0

@@ -44,12 +44,16 @@ async def main(module: str, url: str, name: str, *options: str) -> None:
     workload = WORKLOADS[name]
     contender = importlib.import_module(f"bench.contenders.{module}")
     streams = module != "checkrein" or "stream" in options
+    if workload.journalled:
+        from . import journal  # Imported here, so that a cold start does not pay for sqlite3.
     async with contender.connect(url, workload.script.turns + 1, *options) as start:
         if not workload.cold:
             await play(start, workload.warm_up, streams=streams)
+        warm_size = journal.size_once_checkpointed(options[-1]) if workload.journalled else 0
         cpu, wall, answered = await play(start, workload, streams=streams)
+    size = journal.checked_size(options[-1], contender.SAVED, workload.script) if workload.journalled else 0
     rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"cpu": cpu, "wall": wall, "answered": answered, "rss": rss}))
+    print(json.dumps({"cpu": cpu, "wall": wall, "answered": answered, "rss": rss, "disk": size - warm_size}))
 
 
 if __name__ == "__main__":

@@ -8,11 +8,12 @@ from pathlib import Path
 from .lineup import PEERS
 
 ROOT = Path(__file__).resolve().parent.parent
+CACHE = ROOT / ".cache" / "bench"
 
 
 def prepare(library: str) -> Path:
     """Bring the library's environment up to date, and give its `bin` folder."""
-    folder = ROOT / ".cache" / "bench" / f"{library}-{sys.implementation.cache_tag}"
+    folder = CACHE / f"{library}-{sys.implementation.cache_tag}"
     if not (folder / "bin" / "python").exists():
         _uv("venv", "--clear", "--python", sys.executable, str(folder))
     wanted = PEERS.get(library) or ["--reinstall-package", "checkrein", "--constraints", "constraints.txt", "."]

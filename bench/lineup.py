@@ -15,8 +15,11 @@ class Contender(NamedTuple):
     library: str
     model: str = ""
     interface: str = ""
+    journalled: bool = False
 
     def takes(self, workload: Workload) -> bool:
+        if self.journalled != workload.journalled:
+            return False
         if self.interface == "cli":  # One prompt to a process, and an agent file names no Python functions.
             return workload.cold or workload.requests == 1
         return self.interface != "run_sync" or workload.agents == 1
@@ -28,7 +31,11 @@ _INTERFACES = ("stream", "run", "run_sync", "chat", "cli")
 COMPARED = {
     "checkrein": Contender("checkrein", "checkrein", f"groq/{MODEL}", "stream"),
     "checkrein-unpriced": Contender("checkrein, unpriced", "checkrein", f"openai-compatible/{MODEL}", "stream"),
-    **{peer: Contender(f"{peer} {pins[0].partition('==')[2]}", peer) for peer, pins in PEERS.items()},
+    "checkrein-journal": Contender("checkrein, journal", "checkrein", f"groq/{MODEL}", "stream", journalled=True),
+    **{
+        peer: Contender(f"{peer} {pins[0].partition('==')[2]}", peer, journalled=peer == "langgraph")
+        for peer, pins in PEERS.items()
+    },
 }
 CONTENDERS = COMPARED | {
     f"{dialect}:{interface}": Contender(f"{dialect}:{interface}", "checkrein", model, interface)

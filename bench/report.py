@@ -13,22 +13,33 @@ from .workloads import WORKLOADS
 Samples = dict[tuple[str, str], list[Sample] | None]
 """By contender and workload. None marks a failed check; a pair that does not apply is absent."""
 
+_TIMES = (("Client CPU, ms", "cpu", 1e3), ("Wall time, ms", "wall", 1e3))
+
 
 def report(samples: Samples, contenders: list[str], workloads: list[str], repeats: int) -> str:
-    def table(title: str, field: str, scale: float, shown: list[str]) -> str:
-        columns = [_column(samples, contenders, workload, field, scale) for workload in shown]
-        rows = [[title, *(WORKLOADS[name].title for name in shown)], ["---", *["---:"] * len(shown)]]
-        rows += [[CONTENDERS[name].title, *cells] for name, *cells in zip(contenders, *columns, strict=True)]
+    def table(title: str, columns: list[tuple[str, str, str, float]]) -> str:
+        """A column is a heading, a workload, a field of its samples and a scale."""
+        names = [name for name in contenders if CONTENDERS[name].journalled == WORKLOADS[columns[0][1]].journalled]
+        cells = [_column(samples, names, *column[1:]) for column in columns]
+        rows = [[title, *(column[0] for column in columns)], ["---", *["---:"] * len(columns)]]
+        rows += [[CONTENDERS[name].title, *row] for name, *row in zip(names, *cells, strict=True)]
         return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
-    parts = [table("Client CPU, ms", "cpu", 1e3, workloads), table("Wall time, ms", "wall", 1e3, workloads)]
+    parts = []
+    if plain := [name for name in workloads if not WORKLOADS[name].journalled]:
+        parts += [table(title, [(WORKLOADS[name].title, name, *how) for name in plain]) for title, *how in _TIMES]
     if "agents" in workloads:
-        parts.append(table("Peak RSS, MiB", "rss", 2**-20, ["agents"]))
+        parts.append(table("Peak RSS, MiB", [(WORKLOADS["agents"].title, "agents", "rss", 2**-20)]))
+    if "journal" in workloads:
+        columns = [(title, "journal", *how) for title, *how in (*_TIMES, ("Database, KiB", "disk", 2**-10))]
+        parts.append(table(WORKLOADS["journal"].title, columns))
     notes = [f"{_machine()}. Median of {repeats}."]
     if repeats > 1 and (spreads := [_spread(taken) for taken in samples.values() if taken]):
         notes.append(f"A cell's CPU samples typically span {median(spreads):.0%} of it, at worst {max(spreads):.0%}.")
     if PEERS.keys() & contenders:
         notes.append("In brackets: the ratio to the best peer; lower is better.")
+    if "journal" in workloads:
+        notes.append("Journals are SQLite in WAL mode with synchronous=FULL; the size is what one run adds.")
     if any(CONTENDERS[name].interface == "cli" for name in contenders):
         notes.append("`cli` is the whole process, start-up included, with no tools.")
     return "\n\n".join([*parts, " ".join(notes)])

@@ -13,7 +13,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from .environments import ROOT
+from .environments import CACHE, ROOT
 from .lineup import Contender
 from .script import KEY, SYSTEM
 from .workloads import WORKLOADS
@@ -25,6 +25,7 @@ class Sample(NamedTuple):
     cpu: float
     wall: float
     rss: int = 0
+    disk: int = 0
 
 
 class CheckFailed(Exception):
@@ -44,7 +45,8 @@ def scripted_server() -> Iterator[int]:
 
 def take_sample(contender: Contender, name: str, programs: Path, port: int) -> Sample:
     _tally(port)  # Drops what a failed sample left.
-    with tempfile.TemporaryDirectory() as home:
+    # The system's temporary folder may be in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir=CACHE if contender.journalled else None) as home:
         measure = _command_line if contender.interface == "cli" else _library
         sample, requests = measure(contender, name, programs, f"http://127.0.0.1:{port}", Path(home))
     if (seen := _tally(port)) != {"requests": requests, "faults": []}:
@@ -56,10 +58,13 @@ def _library(contender: Contender, name: str, programs: Path, url: str, home: Pa
     workload, began = WORKLOADS[name], time.time()
     module, *transport = contender.library.replace("-", "_").split("+")
     options = [contender.model, contender.interface] if contender.model else transport
+    if contender.journalled:
+        options.append(str(home / "journal.db"))
     taken = json.loads(_run([programs / "python", "-m", "bench.client", module, url, name, *options], home))
     if workload.cold:
         return Sample(taken["cpu"], taken["answered"] - began, taken["rss"]), workload.requests
-    return Sample(taken["cpu"], taken["wall"], taken["rss"]), workload.warm_up.requests + workload.requests
+    sample = Sample(taken["cpu"], taken["wall"], taken["rss"], taken["disk"])
+    return sample, workload.warm_up.requests + workload.requests
 
 
 def _command_line(contender: Contender, name: str, programs: Path, url: str, home: Path) -> tuple[Sample, int]:

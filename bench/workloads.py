@@ -14,6 +14,8 @@ class Workload(NamedTuple):
     """Prompts in each conversation, one after another."""
     cold: bool = False
     """Timed from the interpreter's start, with no warm-up."""
+    journalled: bool = False
+    """Each step is on the disk before the next begins."""
 
     @property
     def warm_up(self) -> "Workload":
@@ -38,5 +40,6 @@ WORKLOADS = {
     "sends-large": Workload("300 prompts", Script(), sends=300),
     "agents-small": Workload("10 agents", _PACED, agents=10),
     "agents": Workload("100 agents", _PACED, agents=100),
+    "journal": Workload("30 tool turns, journalled", Script(turns=30), journalled=True),
 }
-COMPARED = ["cold", "turns", "deltas", "agents"]
+COMPARED = ["cold", "turns", "deltas", "agents", "journal"]

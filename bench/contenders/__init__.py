@@ -2,7 +2,8 @@
 
 `connect(url, requests)` builds the agent and its HTTP client, which are kept across runs, and yields a `Start`.
 Only `Ask` is timed, except in a cold start. Settings are the library's defaults, but for telemetry, printing, and a
-cap on requests that the workload would pass.
+cap on requests that the workload would pass. One that keeps a journal takes its path as the last option, and has
+`SAVED`, a query for what it saved.
 """
 
 from collections.abc import Awaitable, Callable

@@ -9,10 +9,16 @@ from ..script import KEY, SYSTEM
 from ..tools import TOOLS
 from . import Ask, OnDelta, Start
 
+SAVED = "SELECT run, CAST(body AS BLOB) FROM events"
+
 
 @asynccontextmanager
-async def connect(url: str, requests: int, model: str, interface: str) -> AsyncIterator[Start]:
-    agent = Agent(model, base_url=url, api_key=KEY, system=SYSTEM, tools=TOOLS, max_turns=max(requests, 10))
+async def connect(
+    url: str, requests: int, model: str, interface: str, journal: str | None = None
+) -> AsyncIterator[Start]:
+    agent = Agent(
+        model, base_url=url, api_key=KEY, system=SYSTEM, tools=TOOLS, max_turns=max(requests, 10), journal=journal
+    )
 
     def answer(result: Result[str]) -> str:
         assert (result.cost_usd is None) == model.startswith("openai-compatible/"), f"cost_usd is {result.cost_usd}"
