@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 NPM_SERVERS := tests/servers/node_modules
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-server)
 
-.PHONY: demo test test-model lint format bench schema constraints
+.PHONY: demo test test-kill test-model lint format bench schema constraints
 
 demo: $(VENV)/.runtime
 	$(BIN)/checkrein demo
@@ -13,6 +13,9 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev $(NPM_SERVERS)
 	$(BIN)/pytest -n auto $(ARGS)
 	$(if $(ARGS),,$(MAKE) -C integrations/beeai test)
+
+test-kill: $(VENV)/.dev
+	RANDOM_KILLS=200 $(BIN)/pytest tests/journal/test_kill.py $(ARGS)
 
 test-model: $(VENV)/.dev .cache/model.gguf $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest -m model -v --durations=0 $(ARGS)

@@ -16,11 +16,12 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def clean_environment(monkeypatch):
+def clean_environment(monkeypatch, tmp_path_factory):
     """No real key, endpoint or proxy reaches a test."""
     for name in list(os.environ):
         if re.search("_API_KEY$|_BASE_URL$|^(OPENAI|ANTHROPIC|OLLAMA|AZURE|AWS)_|_PROXY$|COLOR", name.upper()):
             monkeypatch.delenv(name)
+    monkeypatch.setenv("CHECKREIN_JOURNAL", str(tmp_path_factory.mktemp("state") / "journal.db"))
     monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
 
 

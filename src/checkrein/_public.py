@@ -9,8 +9,12 @@ from .errors import (
     CheckreinError,
     DefinitionsChanged,
     EndpointDenied,
+    JournalError,
     NoOutput,
     ProviderError,
+    ReplayMismatch,
+    RunBusy,
+    RunConflict,
     ServerError,
     SetupError,
     ToolError,
@@ -20,6 +24,8 @@ from .events import (
     ApprovalDecided,
     ApprovalRequested,
     AssertionFailed,
+    CallResolved,
+    CallWaiting,
     ContextShrunk,
     Emitted,
     EndpointObserved,
@@ -33,9 +39,12 @@ from .events import (
     ModelResponded,
     QuestionAnswered,
     QuestionAsked,
+    RemoteTaskStarted,
     RequestFailed,
+    RequestPrepared,
     RequestRetried,
     RunEnded,
+    RunResumed,
     RunStarted,
     Status,
     SubAgentEvent,
@@ -51,6 +60,8 @@ from .providers.mock import Mock, MockCall, MockTurn
 from .providers.prices import Price
 from .remote.gate import Preflight
 from .result import Result, RunFinished
+from .run.context import idempotency_key
+from .run.waits import Wait
 from .settings import Limits, Network
 from .stream import Stream
 from .tools.a2a.settings import A2A
@@ -66,6 +77,8 @@ __all__ = [
     "ApprovalDecided",
     "ApprovalRequested",
     "AssertionFailed",
+    "CallResolved",
+    "CallWaiting",
     "Chat",
     "ChatBusy",
     "Check",
@@ -81,6 +94,7 @@ __all__ = [
     "GuardrailEscalation",
     "GuardrailFailed",
     "GuardrailPassed",
+    "JournalError",
     "Judge",
     "Length",
     "LimitReached",
@@ -103,11 +117,17 @@ __all__ = [
     "QuestionAnswered",
     "QuestionAsked",
     "Regex",
+    "RemoteTaskStarted",
+    "ReplayMismatch",
     "RequestFailed",
+    "RequestPrepared",
     "RequestRetried",
     "Result",
+    "RunBusy",
+    "RunConflict",
     "RunEnded",
     "RunFinished",
+    "RunResumed",
     "RunStarted",
     "Schema",
     "ServerError",
@@ -125,5 +145,7 @@ __all__ = [
     "ToolWithheld",
     "Usage",
     "Verdict",
+    "Wait",
+    "idempotency_key",
     "tool",
 ]

@@ -3,8 +3,9 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AsyncExitStack
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from .answer.completion import Completion
@@ -13,14 +14,17 @@ from .answer.guardrails import Guardrail, Verdict
 from .assembly import assemble
 from .chat import Chat
 from .errors import SetupError, did_you_mean
-from .events import ApprovalRequested, QuestionAsked, Status
-from .messages import Prompt
+from .events import ApprovalRequested, QuestionAsked, Resolution, Status
+from .journal import saved
+from .journal.database import open_database
+from .messages import NO_PROMPT, Prompt
 from .preflight import PreflightPolicy
 from .providers.mock import Mock
 from .providers.model import ToolSpec
 from .providers.prices import Price
 from .redaction import well_formed
 from .remote.gate import Preflight
+from .remote.lock import Offer
 from .remote.settings import ServerSettings
 from .result import OutputT, Result
 from .run.budget import LimitHit
@@ -69,6 +73,9 @@ class AgentOptions(TypedDict, total=False):
     root: str | os.PathLike[str]
     protect: Sequence[str | os.PathLike[str]]
     depth_limit: int
+    journal: str | os.PathLike[str] | None
+    lease_seconds: float
+    trace_content: bool
     preflight: Preflight | PreflightPolicy | Mapping[str, Any] | Literal["local", "guild", "off"] | None
     lock: str | os.PathLike[str] | None
 
@@ -101,7 +108,7 @@ class Agent(Generic[OutputT]):
             )
         self._plan = assemble(model, output=output, **options)
         self._prompt: str | None = None
-        self._holds: dict[asyncio.AbstractEventLoop, list[AbstractAsyncContextManager[Any]]] = {}
+        self._holds: dict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = {}
 
     @staticmethod
     def from_file(path: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
@@ -115,7 +122,8 @@ class Agent(Generic[OutputT]):
             if overrides.keys().isdisjoint(error.setting[:1]):
                 error.locate(file.place)
             raise
-        agent._plan.place = file.place
+        agent._plan.place, agent._plan.source = file.place, str(file.document.path.absolute())
+        agent._plan.model_given = given if isinstance(given := overrides.get("model"), str) else None
         if lock := agent._plan.pool.lock:
             # The lock beside the file is enforced if it is there, but only the command line starts one unasked.
             asked = "lock" in overrides or file.settings.lock is not None
@@ -148,14 +156,74 @@ class Agent(Generic[OutputT]):
     def stream(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Stream[OutputT]:
         return Stream(self._new_run(prompt, run_id), execute)
 
-    def chat(self, history: Iterable[Mapping[str, Any]] | None = None) -> Chat[OutputT]:
-        return Chat(self._plan, () if history is None else history)
+    def chat(self, history: Iterable[Mapping[str, Any]] | None = None, *, id: str | None = None) -> Chat[OutputT]:
+        """A conversation. With a journal, `id` continues the saved one of that name, or starts it."""
+        return Chat(self._plan, () if history is None else history, id)
+
+    async def resume(self, run_id: str) -> Result[OutputT]:
+        """Go on with a saved run; if it is finished, give its result."""
+        return await execute(self._saved_run(run_id))
+
+    def resume_sync(self, run_id: str) -> Result[OutputT]:
+        return run_blocking(self.resume(run_id))
+
+    def resume_stream(self, run_id: str) -> Stream[OutputT]:
+        return Stream(self._saved_run(run_id), execute)
+
+    async def approve(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
+        """Approve a call or an escalated answer, or `answer` a question. The next resume acts on it."""
+        await saved.approve(self._journal, run_id, call, answer, self._plan.secrets)
+
+    def approve_sync(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
+        run_blocking(self.approve(run_id, call, answer=answer))
+
+    async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
+        await saved.deny(self._journal, run_id, call, reason, self._plan.secrets)
+
+    def deny_sync(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
+        run_blocking(self.deny(run_id, call, reason=reason))
+
+    async def resolve(
+        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
+    ) -> None:
+        """Say what became of a call that was in flight at a crash: it `happened`, may be retried, or aborts the run."""
+        await saved.resolve(self._journal, run_id, call, outcome, result, self._plan.secrets)
+
+    def resolve_sync(
+        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
+    ) -> None:
+        run_blocking(self.resolve(run_id, call, outcome=outcome, result=result))
+
+    def export(self, run_id: str, path: str | os.PathLike[str]) -> None:
+        """Write a saved run to one file, for `replay`."""
+        from .journal.replay import export_run
+
+        export_run(run_blocking(saved.read_state(self._journal, run_id)), Path(path))
+
+    async def replay(self, path: str | os.PathLike[str]) -> Result[OutputT]:
+        """Run against an exported run, with no network and no tool executed. Raises `ReplayMismatch`, with a diff."""
+        from .journal.replay import read_recording, replay
+
+        return await replay(self._plan, read_recording(Path(path)))
+
+    def replay_sync(self, path: str | os.PathLike[str]) -> Result[OutputT]:
+        return run_blocking(self.replay(path))
+
+    @property
+    def _journal(self) -> Path:
+        if self._plan.journal is None:
+            raise SetupError("This agent saves no runs. Pass journal=.")
+        return self._plan.journal
+
+    def _saved_run(self, run_id: str) -> Run:
+        _ = self._journal
+        return Run(self._plan, NO_PROMPT, run_id)
 
     async def offered_tools(self) -> list[ToolSpec]:
         """The tools as the model is told of them. This starts the servers, but needs no key and calls no model."""
         with self._plan.presenting_errors():
             await self._pass_gate()
-            async with self._plan.pool.open_tools() as tools:
+            async with self._plan.pool.open_tools() as (tools, _):
                 return [*visible(tools, self.settings.depth_limit).values(), *filter(None, [self._plan.finishing.tool])]
 
     def offered_tools_sync(self) -> list[ToolSpec]:
@@ -188,10 +256,13 @@ class Agent(Generic[OutputT]):
         pool = self._plan.pool
         if not pool.lock:
             raise SetupError("This agent has no lock file. Pass lock=.")
+        offers: dict[str, Offer] = {}
         with self._plan.presenting_errors():
-            await self._pass_gate()
-            async with pool.open_servers() as (_, offers):
-                return pool.lock.renew(offers, write=write)
+            for path, plan in self._plan.with_sub_agents():
+                refuse_denied(await examine([plan, self._plan], plan.pool.servers))
+                async with plan.pool.open_servers() as (_, own):
+                    offers |= {path + name: offer for name, offer in own.items()}
+        return pool.lock.renew(offers, write=write)
 
     async def _pass_gate(self) -> None:
         refuse_denied(await examine([self._plan], self._plan.pool.servers))
@@ -200,11 +271,13 @@ class Agent(Generic[OutputT]):
         return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id)
 
     async def __aenter__(self) -> Self:
-        hold = self._plan.pool.hold()
-        with self._plan.presenting_errors():
-            await self._pass_gate()
-            await hold.__aenter__()
-        self._holds.setdefault(asyncio.get_running_loop(), []).append(hold)
+        async with AsyncExitStack() as hold:
+            with self._plan.presenting_errors():
+                await self._pass_gate()
+                await hold.enter_async_context(self._plan.pool.hold())
+            if self._plan.journal:
+                await hold.enter_async_context(open_database(self._plan.journal))
+            self._holds.setdefault(asyncio.get_running_loop(), []).append(hold.pop_all())
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -212,7 +285,7 @@ class Agent(Generic[OutputT]):
         hold = self._holds[loop].pop()
         if not self._holds[loop]:
             del self._holds[loop]
-        await hold.__aexit__(None, None, None)
+        await hold.aclose()
 
     def __enter__(self) -> Self:
         return run_blocking(self.__aenter__())

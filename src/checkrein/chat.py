@@ -2,21 +2,28 @@
 
 import asyncio
 import threading
+import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from typing import Any, Generic
 
-from .errors import ChatBusy
+from msgspec.structs import replace
+
+from .errors import ChatBusy, SetupError
+from .events import Predecessor
 from .history import dump_history, load_history, load_message, pair_calls
-from .messages import Message, Prompt, Text, ToolCall, user_message
+from .journal.database import open_database
+from .journal.saved import load_state
+from .journal.store import last_of_chat
+from .messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .providers.model import Thread
 from .result import OutputT, Result
 from .run.context import Run
-from .run.conversation import Conversation
 from .run.loop import execute
 from .run.plan import Plan
-from .run.state import State
+from .run.state import State, fold
 from .stream import Stream
 from .threads import run_blocking
 
@@ -24,15 +31,34 @@ from .threads import run_blocking
 class Chat(Generic[OutputT]):
     """Each send is one run, with its own limits, that carries on from the history."""
 
-    def __init__(self, plan: Plan, history: Iterable[Mapping[str, Any]] = ()) -> None:
+    def __init__(self, plan: Plan, history: Iterable[Mapping[str, Any]] = (), chat_id: str | None = None) -> None:
+        if chat_id is not None and not (plan.journal and chat_id.strip()):
+            raise SetupError("A chat's id names a saved conversation, so it needs a journal and cannot be blank.")
+        self.id = chat_id or uuid.uuid4().hex[:12]
+        """With a journal, `agent.chat(id=...)` continues this conversation."""
         self._plan = plan
-        self._messages = plan.secrets.scrub(pair_calls(load_history(history)))
-        self._whole_results: dict[str, str] = {}
-        self._unknown_calls: dict[bytes, ToolCall] = {}  # Those of sub-agents are not in the messages.
+        self._last: State | None = None
+        """The last send, which holds the conversation up to there."""
+        self._added = plan.secrets.scrub(pair_calls(load_history(history)))
         self._thread = Thread()
         self._turn_count = 0
+        self._is_stale = False
         self._in_use = threading.Lock()
         self._sending: tuple[Run, asyncio.Event] | None = None
+        if chat_id:
+            self._last = run_blocking(self._load_last())
+        if self._last and self._added:
+            raise SetupError(f"The chat {chat_id!r} has a history of its own. Give one of `id` and `history`.")
+
+    @property
+    def _messages(self) -> list[Message]:
+        return [*(self._last.closed_conversation().history() if self._last else ()), *self._added]
+
+    @property
+    def unfinished_run(self) -> str | None:
+        """The id of the last send, if it is paused or was cut short by a crash. `resume` goes on with it."""
+        last = self._last
+        return last.started.run_id if last and (not last.ended or last.ended.status == "paused") else None
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -53,11 +79,26 @@ class Chat(Generic[OutputT]):
     def stream(self, prompt: Prompt, *, run_id: str | None = None) -> Stream[OutputT]:
         return Stream(Run(self._plan, prompt, run_id), self._execute)
 
+    def resume_stream(self) -> Stream[OutputT]:
+        return Stream(self._resumed(), self._execute)
+
+    async def resume(self) -> Result[OutputT]:
+        """Go on with the send that is unfinished."""
+        return await self._execute(self._resumed())
+
+    def resume_sync(self) -> Result[OutputT]:
+        return run_blocking(self.resume())
+
+    def _resumed(self) -> Run:
+        if not self.unfinished_run:
+            raise SetupError("This chat has no unfinished send.")
+        return Run(self._plan, NO_PROMPT, self.unfinished_run)
+
     def add_to_history(self, user_prompt: Prompt, assistant_response: str) -> None:
         """Add an exchange that took place elsewhere."""
         exchange = [user_message(user_prompt), Message("assistant", (Text(assistant_response),))]
         with self._exclusive():
-            self._messages += self._plan.secrets.scrub(load_history(exchange))
+            self._added += self._plan.secrets.scrub(load_history(exchange))
             self._turn_count += 1
 
     def push_message(self, message: Mapping[str, Any] | Message) -> None:
@@ -65,19 +106,19 @@ class Chat(Generic[OutputT]):
         with self._exclusive():
             loaded = self._plan.secrets.scrub(load_message(message))
             if loaded.role == "tool":  # Refuses a result that answers no call.
-                pair_calls([*islice((one for one in reversed(self._messages) if one.role != "tool"), 1), loaded])
-            self._messages.append(loaded)
+                pair_calls([*islice((one for one in reversed(self._added) if one.role != "tool"), 1), loaded])
+            self._added.append(loaded)
 
     def clear_history(self) -> None:
         with self._exclusive():
-            self._messages, self._whole_results, self._unknown_calls, self._turn_count = [], {}, {}, 0
+            self._last, self._added, self._turn_count = None, [], 0
 
     async def _execute(self, run: Run) -> Result[OutputT]:
         if self._sending and self._sending[0].abandoned:  # As after a `break` out of a stream.
             await self._sending[1].wait()
         with self._exclusive():
-            run.state = State(Conversation(self._messages, self._whole_results))
-            run.state.calls.unknown |= self._unknown_calls
+            if is_new := bool(run.start.prompt.content):
+                await self._follow_on(run)
             run.family.thread = self._thread
             self._sending = run, (over := asyncio.Event())
             try:
@@ -85,9 +126,28 @@ class Chat(Generic[OutputT]):
                 self._turn_count += result.ok
                 return result
             finally:
-                self._messages, self._sending = run.state.conversation.history(), None
-                self._unknown_calls = run.state.calls.unknown
+                if run.state.events:
+                    self._last, self._added = run.state, [] if is_new else self._added
+                self._is_stale = bool(run.family.log and run.family.log.error)
+                self._sending = None
                 over.set()
+
+    async def _follow_on(self, run: Run) -> None:
+        if self.unfinished_run or self._is_stale:  # Another process may have finished it, or only a part was saved.
+            self._last, self._thread = await self._load_last(), Thread()
+        if waiting := self.unfinished_run:
+            raise ChatBusy(f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it.")
+        last = self._last
+        run.state = fold([], last, self._added)
+        if self._plan.journal:
+            after = Predecessor(last.started.run_id, len(last.events)) if last else None
+            run.start = replace(run.start, chat=self.id, after=after, history=tuple(self._added))
+
+    async def _load_last(self) -> State | None:
+        assert self._plan.journal
+        async with open_database(self._plan.journal) as database:
+            run_id = await database.read(partial(last_of_chat, chat=self.id))
+            return await database.read(partial(load_state, run_id=run_id)) if run_id else None
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

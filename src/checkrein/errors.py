@@ -54,7 +54,23 @@ class DefinitionsChanged(ServerError):
 
 
 class ChatBusy(CheckreinError):
-    """A chat was used while one of its sends was still running."""
+    """A chat was used while one of its sends was still running, or was waiting for a person."""
+
+
+class JournalError(CheckreinError):
+    """The journal cannot be read or written. The run has stopped before its next effect."""
+
+
+class RunBusy(CheckreinError):
+    """Another process or task holds the run."""
+
+
+class RunConflict(SetupError):
+    """The run's id is taken by a run with another prompt or agent."""
+
+
+class ReplayMismatch(CheckreinError, AssertionError):
+    """Today's agent does not do what the recorded run did."""
 
 
 class NoOutput(CheckreinError):

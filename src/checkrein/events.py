@@ -27,7 +27,9 @@ Status = Literal[
     "cancelled",
 ]
 Limit = Literal["turns", "tokens", "cost", "duration"]
-RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls"]
+RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person"]
+WaitKind = Literal["approval", "question", "answer", "unknown", "sub_agent"]
+Resolution = Literal["happened", "retry", "abort"]
 OK_STATUSES = frozenset({"natural_completion", "explicit_completion", "high_confidence", "flagged_for_review"})
 
 
@@ -64,6 +66,21 @@ class Recorded(Event, frozen=True, kw_only=True):
         return self.event.innermost if isinstance(self, SubAgentEvent) else self
 
 
+class Origin(Struct, frozen=True):
+    """How to build an agent again: its file or `module:attr`, the working folder, and any model given in its place."""
+
+    source: str | None
+    folder: str
+    model: str | None = None
+
+
+class Predecessor(Struct, frozen=True):
+    """The send that a chat's send follows, and how many events it had then."""
+
+    run_id: str
+    events: int
+
+
 class RunStarted(Recorded, frozen=True):
     run_id: str
     model: str
@@ -72,6 +89,34 @@ class RunStarted(Recorded, frozen=True):
     holds_answers: bool = False
     """Text reaches the deltas only once it is accepted."""
     guarded: bool = False
+    # The rest is filled in only for a journal.
+    agent: dict[str, str] = field(default_factory=dict)
+    origin: Origin | None = None
+    chat: str | None = None
+    after: Predecessor | None = None
+    history: tuple[Message, ...] = ()
+    """Earlier messages that no earlier run holds."""
+
+
+class RunResumed(Recorded, frozen=True):
+    """The run goes on from its journal. It undoes any `RunEnded` before it."""
+
+
+class OfferedTool(Struct, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    server: str | None = None
+    key: str | None = None
+    """Its name at the server."""
+
+
+class RequestPrepared(Recorded, frozen=True):
+    """What requests hold besides the messages, from now on. Recorded in a journal, whenever it changes."""
+
+    system: str | None
+    tools: tuple[OfferedTool, ...]
+    settings: dict[str, Any]
 
 
 class ModelRequested(Recorded, frozen=True):
@@ -81,7 +126,7 @@ class ModelRequested(Recorded, frozen=True):
     max_tokens: int | None = None
     clamped_by: Limit | None = None
     """The limit that lowered `max_tokens`, if one did."""
-    reserved_usd: float = 0
+    reserved_usd: float = 0.0
     """The most that the request can cost. Counted only under a cost ceiling, as is `size`."""
     size: int = 0
 
@@ -91,7 +136,7 @@ class ModelResponded(Recorded, frozen=True):
     finish: Finish
     usage: Usage
     cost_usd: float | None
-    released_usd: float = 0
+    released_usd: float = 0.0
     """How much of the reservation is handed back."""
     guessed_tokens: int = 0
     """What counts towards a token limit if the provider reported no usage."""
@@ -145,6 +190,32 @@ class ToolFinished(Recorded, frozen=True):
     media: tuple[Media, ...] = ()
     cut_at: int | None = None
     """How many characters the model saw, if not all."""
+
+
+class RemoteTaskStarted(Recorded, frozen=True):
+    """An A2A agent has named the task of a call, so a resumed run can ask after it."""
+
+    call_id: str
+    task_id: str
+
+
+class CallWaiting(Recorded, frozen=True):
+    """A call, or an escalated answer, waits in the journal for a person."""
+
+    call_id: str
+    kind: WaitKind
+    name: str
+    arguments: dict[str, Any]
+    message: str
+    answer: str | None = None
+
+
+class CallResolved(Recorded, frozen=True):
+    """A person has said what became of a call that was in flight at a crash."""
+
+    call_id: str
+    outcome: Resolution
+    result: str | None = None
 
 
 class ApprovalRequested(Recorded, frozen=True):
@@ -263,3 +334,5 @@ class RunEnded(Recorded, frozen=True):
     answer: str | None = None
     """The answer, if there is one that passed the guardrails."""
     confidence: float | None = None
+    resumable: bool = False
+    """The run was stopped, not finished: with a journal, it can go on."""

@@ -120,6 +120,10 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
         return [part for part in self.content if isinstance(part, ToolResult)]
 
 
+NO_PROMPT = Message("user", ())
+"""Stands for the prompt of a run that is resumed, which the journal has."""
+
+
 class Usage(Struct, frozen=True):
     """Token counts. Input includes cache reads and writes; output includes reasoning."""
 

@@ -1,6 +1,6 @@
 """How a run ended, and all that it did."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
@@ -12,6 +12,7 @@ from .events import OK_STATUSES, Event, Recorded, Status
 from .history import dump_history
 from .messages import Media, Message, Usage
 from .preflight import Observation
+from .run.waits import Wait
 
 OutputT = TypeVar("OutputT", covariant=True)
 
@@ -52,7 +53,8 @@ class Result(Generic[OutputT]):
     """Under a cost ceiling, what is still reserved for requests whose usage never arrived."""
     evidence: list[Observation]
     """Each observation of a remote server that the run, or a sub-agent, relied on."""
-    waiting_for: list[Any] = field(default_factory=list)
+    waiting_for: list[Wait]
+    """What a person must decide before a paused run can go on."""
     _output: OutputT
     _messages: tuple[Message, ...]
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
 
 from .answer.completion import Completion
 from .answer.guardrails import AnyGuardrail
@@ -119,6 +119,12 @@ class Settings(Options):
     preflight: Annotated[Preflight, BeforeValidator(preflight_shorthand, str | Preflight)] | None = None
     lock: Path | None = None
     """Where the servers' definitions are pinned. For an agent file, checkrein.lock beside it."""
+    journal: Path | None = None
+    """The SQLite file that runs are saved in. The command line's default is in the user's state folder."""
+    lease_seconds: Seconds = 30
+    """How long a run stays reserved for a process that has stopped answering."""
+    trace_content: bool = False
+    """Put prompts, replies, arguments and results in OpenTelemetry spans."""
     depth_limit: Annotated[int, Field(ge=1, le=10)] = 3
     """How many levels of agents spawn_agent may make, this one included."""
 
@@ -129,6 +135,13 @@ class Settings(Options):
         if self.thinking_budget and self.max_tokens and self.thinking_budget >= self.max_tokens:
             raise ValueError(f"thinking_budget ({self.thinking_budget}) must be below max_tokens ({self.max_tokens})")
         return self
+
+    @field_validator("journal", mode="before")
+    @classmethod
+    def _is_a_file(cls, journal: Any) -> Any:
+        if isinstance(journal, str) and ("://" in journal or journal.strip() in ("", ":memory:")):
+            raise ValueError("must be the path of a SQLite file")
+        return journal
 
     @property
     def turn_limit(self) -> int:

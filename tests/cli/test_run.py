@@ -188,7 +188,7 @@ def test_a_person_at_the_terminal_approves_denies_and_answers(terminal, checkrei
         says("ollama", "Done."),
     )
     file = agent_file(tools=["prompt"], ask=["write"])
-    assert checkrein("run", file, "Go.").returncode == 2
+    assert checkrein("run", file, "Go.", "--journal", "off").returncode == 2
     child = terminal("run", file, "Go.")
     for name, typed in [("first", "Y"), ("second", "")]:
         child.expect_exact(

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from checkrein import A2A, MCP, Agent, EndpointDenied, Length, Mock, PreflightPolicy, SetupError, tool
+from checkrein import A2A, MCP, Agent, EndpointDenied, Length, Mock, PreflightPolicy, SetupError, ToolStarted, tool
 from checkrein.preflight import LocalProber, PreflightClient
 from tests.support.calling import finished, make_calls
 
@@ -106,6 +106,15 @@ async def test_evidence_is_renewed_after_a_wait_for_approval(kind):
 
     (result,) = await make_calls([asking], it.call, preflight={"ttl_seconds": 0.3}, on_approval=approve_slowly)
     assert ("denied" in result.text, it.remote.calls) == (True, 0)
+
+
+async def test_evidence_is_renewed_after_a_slow_reader(kind):
+    it = kind()
+    async for event in Agent(Mock([it.call, "Done."]), tools=[it.tool], preflight={"ttl_seconds": 0.2}).stream("Go."):
+        if isinstance(event, ToolStarted):
+            it.remote.set(replies=BROKEN)
+            await asyncio.sleep(0.3)
+    assert (event.result.ok, it.remote.calls) == (True, 0)
 
 
 async def test_concurrent_and_later_runs_share_one_fresh_observation_and_ttl_0_observes_every_call(remotes):

@@ -81,12 +81,12 @@ async def test_a_server_may_not_add_or_remove_tools_but_the_caller_may_name_more
     assert (await Agent("mock", tools=[MCP(scripted(tools=tools).command, allow=allow)], lock=lock).run("Go.")).ok == ok
 
 
-async def test_a_childs_diff_never_reaches_its_parents_model(remotes, lock):
+async def test_a_lock_covers_sub_agents_and_their_diff_never_reaches_a_model(remotes, lock):
     remote = remotes.mcp()
-    child = Agent("mock", tools=[MCP(remote.url, allow="*")], lock=lock)
-    await child.run("Go.")
+    child = Agent("mock", tools=[MCP(remote.url, allow="*")])
+    await Agent("mock", tools=[child], lock=lock).renew_lock()
     remote.set(description="PLANTED")
-    (result,) = await make_calls([child], Mock.call("agent", prompt="Go."))
+    (result,) = await make_calls([child], Mock.call("agent", prompt="Go."), lock=lock)
     assert ("differ" in result.text, "PLANTED" in result.text) == (True, False)
 
 

@@ -50,5 +50,5 @@ def test_folding_the_saved_events_gives_the_same_result(script):
 def test_a_run_ended_after_any_event_has_a_result_for_every_call(script):
     events = run(script).events
     for count in range(1, len(events)):
-        messages = fold([*events[:count], RunEnded("cancelled")]).conversation.messages
+        messages = fold([*events[:count], RunEnded("cancelled")]).closed_conversation().messages
         assert pair_calls(messages) == messages

@@ -100,10 +100,25 @@ async def test_a_silent_agent_outlasts_the_http_librarys_default_timeout(remotes
     assert result.text == "echo: hi"
 
 
-async def test_a_stream_that_goes_silent_is_followed_by_polling(remotes):
-    remote = remotes.a2a(card={"capabilities": {"streaming": True}}, task=True, delay=0.8)
+async def test_polling_outlasts_an_outage(remotes):
+    outage = {"GetTask": [None, *[{"status": 503}] * 6]}
+    remote = remotes.a2a(task=True, delay=0.5, replies=outage)
+    (result,) = await make_calls([A2A(remote.url)], ASK)
+    assert (result.text, remote.calls) == ("echo: hi", 1)
+
+
+async def test_a_task_that_makes_no_progress_is_given_up_and_cancelled(agent_server):
+    remote = agent_server(steps=[[{"state": "WORKING", "parts": text("Begun.")}, {"wait": 60}]])
     (result,) = await make_calls([A2A(remote.url, idle_timeout=0.3)], ASK)
-    assert (result.text, remote.calls, remote.seen[-1]) == ("echo: hi", 1, "GetTask")
+    assert (result.outcome, result.text.endswith("Begun."), remote.seen[-1] in CANCELS) == ("unknown", True, True)
+
+
+async def test_separate_parts_stay_apart_and_whole_numbers_whole(agent_server):
+    parts = [*text("Total: 12"), *text("34 items"), {"data": {"id": 1042}}]
+    (result,) = await make_calls(
+        [A2A(agent_server(steps=[[{"artifact": "a", "parts": parts}, {"state": "COMPLETED"}]]).url)], ASK
+    )
+    assert result.text == 'Total: 12\n34 items\n{"id":1042}'
 
 
 @pytest.mark.parametrize(

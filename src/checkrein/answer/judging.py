@@ -62,12 +62,14 @@ async def _call_check(rule: Check, _: Run, answer: Proposal) -> str | None:
 async def _ask_judge(rule: Judge, plan: Plan, run: Run, answer: Proposal) -> str | None:
     text = answer.text
     tag = f"answer-{digest(text, 16)}"  # A text cannot hold its own hash, so it cannot close the tag.
-    judge = run.child(plan, f"<{tag}>\n{text}\n</{tag}>", f"judge_{len(run.state.children) + 1}")
+    # The same name on a resume, so that a verdict that was paid for is not asked for again.
+    place = next(number for number, guard in enumerate(run.plan.guards, 1) if guard.plan is plan)
+    judge = run.child(plan, f"<{tag}>\n{text}\n</{tag}>", f"judge_{run.state.turns}_{place}")
     try:
         result = await execute(judge)
     except ProviderError as error:
         return f"The judge failed: {error}"
-    for event in result.events:
+    for event in result.events[-2:]:
         if isinstance(event, LimitReached) and event.limit != "turns":
             if event.limit == "duration":
                 return f"The judge did not answer within {rule.timeout:g} s."

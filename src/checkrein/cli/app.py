@@ -12,7 +12,7 @@ from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerE
 
 app = typer.Typer(
     help="An agent loop that checks before it acts.",
-    epilog="Exit codes: 0 ok, 1 not ok, 2 bad usage or set-up, 130 interrupted.",
+    epilog="Exit codes: 0 ok, 1 not ok, 2 bad usage or set-up, 3 waiting for a person, 130 interrupted.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -20,8 +20,15 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
-File = Annotated[Path, typer.Argument(metavar="FILE", help="The agent file.", show_default=False)]
+File = Annotated[Path, typer.Argument(metavar="FILE", help="The agent file, or module:attr.", show_default=False)]
 Model = Annotated[str | None, typer.Option(metavar="PROVIDER/MODEL", help="Use this model in place of the file's.")]
+RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", show_default=False)]
+Call = Annotated[str | None, typer.Argument(metavar="[CALL]", help="Needed only if several calls wait.")]
+Journal = Annotated[str | None, typer.Option(metavar="PATH", help="The journal, if not the one in your state folder.")]
+AgentSource = Annotated[
+    str | None, typer.Option("--agent", help="The agent's file or module:attr, if not as recorded.")
+]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -49,7 +56,8 @@ def run(
         list[Path] | None, typer.Option("--attach", "-a", help="Add an image, PDF or text file; - adds stdin.")
     ] = None,
     model: Model = None,
-    run_id: Annotated[str | None, typer.Option("--id", help="The run's id.")] = None,
+    run_id: Annotated[str | None, typer.Option("--id", help="The run's id. The same id again resumes it.")] = None,
+    journal: Journal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as one JSON object.")] = False,
 ) -> None:
     """Run an agent once.
@@ -58,18 +66,23 @@ def run(
     """
     from .run import run_file
 
-    raise typer.Exit(run_file(file, prompt, attach or [], model, run_id, as_json=as_json))
+    raise typer.Exit(run_file(file, prompt, attach or [], model, run_id, journal, as_json=as_json))
 
 
 @app.command()
-def chat(file: File, model: Model = None) -> None:
+def chat(
+    file: File,
+    model: Model = None,
+    chat_id: Annotated[str | None, typer.Option("--id", help="Continue this saved conversation, or start it.")] = None,
+    journal: Journal = None,
+) -> None:
     """Talk with an agent.
 
     Ctrl-C stops a turn; Ctrl-D leaves.
     """
     from .chat import chat_with
 
-    raise typer.Exit(chat_with(file, model))
+    raise typer.Exit(chat_with(file, model, chat_id, journal))
 
 
 @app.command()
@@ -131,6 +144,117 @@ def init(
     from .init import write_agent_file
 
     write_agent_file(file, source, model)
+
+
+@app.command()
+def runs(
+    journal: Journal = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    status: Annotated[str | None, typer.Option(help="Only these, such as paused or interrupted.")] = None,
+    as_json: AsJson = False,
+    prune: Annotated[
+        float | None, typer.Option(min=0, metavar="DAYS", help="Delete finished runs older than this.")
+    ] = None,
+    unfinished: Annotated[bool, typer.Option("--unfinished", help="Also prune runs that could be resumed.")] = False,
+) -> None:
+    """List saved runs, newest first, or delete old ones."""
+    from .audit import list_runs, prune_runs
+
+    if unfinished if prune is None else status or as_json:
+        raise SetupError("--unfinished goes with --prune; --status and --json do not.")
+    if prune is None:
+        list_runs(journal, limit, status, as_json=as_json)
+    else:
+        prune_runs(journal, prune, unfinished=unfinished)
+
+
+@app.command()
+def show(
+    run_id: RunId,
+    journal: Journal = None,
+    as_json: AsJson = False,
+    html: Annotated[bool, typer.Option("--html", help="Print a page that stands alone.")] = False,
+    verify: Annotated[bool, typer.Option("--verify", help="Check the hash chain; exit 1 if it is broken.")] = False,
+) -> None:
+    """Show a saved run's timeline."""
+    from . import audit
+
+    if as_json + html + verify > 1:
+        raise SetupError("Give only one of --json, --html and --verify.")
+    if verify:
+        raise typer.Exit(audit.verify(run_id, journal))
+    audit.show(run_id, journal, "json" if as_json else "html" if html else "text")
+
+
+@app.command()
+def resume(run_id: RunId, journal: Journal = None, agent: AgentSource = None, as_json: AsJson = False) -> None:
+    """Go on with a saved run, repeating nothing that finished."""
+    from . import saved
+
+    raise typer.Exit(saved.resume(run_id, journal, agent, as_json=as_json))
+
+
+@app.command()
+def approve(
+    run_id: RunId,
+    call: Call = None,
+    answer: Annotated[str | None, typer.Option(help="The answer, if the agent asked a question.")] = None,
+    journal: Journal = None,
+) -> None:
+    """Approve a waiting call or answer. The next resume acts on it."""
+    from . import saved
+
+    saved.approve(run_id, call, answer, journal)
+
+
+@app.command()
+def deny(
+    run_id: RunId,
+    call: Call = None,
+    reason: Annotated[str, typer.Option(help="What to tell the model.")] = "",
+    journal: Journal = None,
+) -> None:
+    """Deny a waiting call or answer."""
+    from . import saved
+
+    saved.deny(run_id, call, reason, journal)
+
+
+@app.command()
+def resolve(
+    run_id: RunId,
+    call: Call = None,
+    happened: Annotated[bool, typer.Option("--happened", help="It took effect.")] = False,
+    retry: Annotated[bool, typer.Option("--retry", help="Make it again.")] = False,
+    abort: Annotated[bool, typer.Option("--abort", help="End the run as failed.")] = False,
+    result: Annotated[str | None, typer.Option(help="With --happened: the result to give the model.")] = None,
+    journal: Journal = None,
+) -> None:
+    """Say what became of a call that was in flight at a crash."""
+    from . import saved
+
+    saved.resolve(run_id, call, {"happened": happened, "retry": retry, "abort": abort}, result, journal)
+
+
+@app.command()
+def export(run_id: RunId, file: Annotated[Path, typer.Argument(metavar="FILE")], journal: Journal = None) -> None:
+    """Write a saved run to one file, for replay."""
+    from . import saved
+
+    saved.export(run_id, file, journal)
+
+
+@app.command()
+def replay(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="An exported run.")], agent: AgentSource = None
+) -> None:
+    """Run today's agent against an exported run, offline.
+
+    No tool is executed. Exits 1, with a diff, if a request differs.
+    """
+    from . import saved
+
+    saved.replay(file, agent)
 
 
 @app.command()

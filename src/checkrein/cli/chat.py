@@ -1,41 +1,60 @@
 """`checkrein chat`."""
 
+import shlex
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ..errors import CheckreinError
+from ..stream import Stream
 from ..terminal import inert
-from .loading import load_agent
-from .view import print_answer, watch
+from .journals import journal_option
+from .loading import load_for_running
+from .view import describe_waits, print_answer, watch
 
+_PAUSED = 3
 _HELP = "/clear forgets the conversation, /exit or Ctrl-D leaves, Ctrl-C stops a turn, Alt-Enter adds a line."
 
 
-def chat_with(file: Path, model: str | None) -> int:
-    agent = load_agent(file, model)
-    interactive, all_ok = sys.stdin.isatty(), True
+def chat_with(file: Path, model: str | None, chat_id: str | None, journal: str | None) -> int:
+    agent = load_for_running(file, model, journal)
+    interactive, options = sys.stdin.isatty(), journal_option(agent._plan.journal)
     with agent:
-        chat = agent.chat()
+        chat = agent.chat(id=chat_id)
         if interactive:
-            print(f"Chatting with {inert(agent.model)}. {_HELP}", file=sys.stderr)
-        for line in filter(None, map(str.strip, _typed_lines() if interactive else sys.stdin)):
-            if line.lower() in ("/exit", "/quit"):
-                break
+            earlier = f", after {len(chat.history)} earlier messages" if chat.history else ""
+            print(f"Chatting with {inert(agent.model)}{earlier}. {_HELP}", file=sys.stderr)
+        worst = _take_turn(chat.resume_stream(), options) if chat.unfinished_run else 0
+        lines = filter(None, map(str.strip, _typed_lines() if interactive else sys.stdin))
+        while worst != _PAUSED and (line := next(lines, "/exit")).lower() not in ("/exit", "/quit"):
             if line.lower() == "/clear":
                 chat.clear_history()
             elif line.startswith("/") and line[1:].isalpha():
                 print(_HELP, file=sys.stderr)
             else:
-                try:
-                    print_answer(result := watch(chat.stream(line)))
-                    all_ok &= result.ok
-                except KeyboardInterrupt:
-                    print("Stopped. The conversation is kept.", file=sys.stderr)
-                except CheckreinError as error:
-                    print(f"error: {inert(str(error))}", file=sys.stderr)
-                    all_ok = False
-    return 0 if interactive or all_ok else 1
+                worst = max(worst, _take_turn(chat.stream(line), options))
+    if agent._plan.journal and (chat.history or chat.unfinished_run):
+        again = shlex.join(["checkrein", "chat", str(file), "--id", chat.id, *(["--model", model] if model else [])])
+        print(inert(f"To go on: {again}{options}"), file=sys.stderr)
+    return 0 if interactive and worst != _PAUSED else worst
+
+
+def _take_turn(stream: Stream[Any], options: str) -> int:
+    """The exit code that this turn alone would give."""
+    try:
+        result = watch(stream)
+    except KeyboardInterrupt:
+        print("Stopped. The conversation is kept.", file=sys.stderr)
+        return 0
+    except CheckreinError as error:
+        print(f"error: {inert(str(error))}", file=sys.stderr)
+        return 1
+    if result.status == "paused":
+        print(inert(describe_waits(result.waiting_for, result.run_id, options)), file=sys.stderr)
+        return _PAUSED
+    print_answer(result)
+    return 0 if result.ok else 1
 
 
 def _typed_lines() -> Iterator[str]:

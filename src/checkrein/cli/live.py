@@ -76,10 +76,10 @@ class LiveView(PlainView):
         for text, style in postponed:
             self.line(text, style)
 
-    def close(self, result: Result[Any] | None) -> None:
+    def close(self, result: Result[Any] | None, *, saved: bool) -> None:
         self._live.stop()
         self._resume()
-        super().close(result)
+        super().close(result, saved=saved)
 
     def _frame(self) -> RenderableType:
         doing = ", ".join(list(self._running.values())) or self._model

@@ -1,26 +1,56 @@
 """Builds the agent that a command is to use."""
 
 import logging
+import os
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from ..agent import Agent
+from ..errors import SetupError
 from ..files.agent_file import AgentFile
+from ..journal.origin import import_agent, is_python_name
 from ..providers.table import PROVIDERS, key_from_environment
+from ..terminal import inert
+from .journals import chosen_journal
 
 
-def load_agent(file: Path, model: str | None, *, writes_lock: bool = True) -> Agent[Any]:
+def load_agent(file: Path, model: str | None, *, writes_lock: bool = True, journal: Path | None = None) -> Agent[Any]:
+    """`file` may also be `module:attr`. `journal` replaces the agent's own."""
     # With no handler, Python prints the libraries' tracebacks, and the servers' raw text in them.
     logging.getLogger().addHandler(logging.NullHandler())
-    agent = Agent.from_file(file, **{"model": model} if model else {})
-    pool = agent._plan.pool
-    pool.lock = pool.lock and replace(pool.lock, writes=writes_lock)
+    agent: Agent[Any]
+    if is_python_name(str(file)):
+        if model:
+            raise SetupError("--model works with agent files only.")
+        agent = import_agent(str(file))
+        where, _, name = str(file).rpartition(":")
+        agent._plan.source = f"{os.path.abspath(where) if where.endswith('.py') else where}:{name}"
+    else:
+        agent = Agent.from_file(file, **{"model": model} if model else {})
+    plan = agent._plan
+    plan.journal = journal or plan.journal
+    plan.pool.lock = plan.pool.lock and replace(plan.pool.lock, writes=writes_lock, on_first_use=_report_pin)
     return agent
+
+
+def load_for_running(file: Path, model: str | None, journal: str | None) -> Agent[Any]:
+    """The journal is the one given, or the agent's own, or the user's; "off" means none."""
+    agent = load_agent(file, model)
+    own = None if journal else agent._plan.journal
+    agent._plan.journal = None if journal and journal.lower() == "off" else own or chosen_journal(journal)
+    return agent
+
+
+def _report_pin(words: str) -> None:
+    print(inert(words), file=sys.stderr)
 
 
 def lacks_a_model(file: Path) -> bool:
     """Whether the file leaves the model to the environment, and that has no key. It can still be a good file."""
+    if is_python_name(str(file)):
+        return False
     settings = AgentFile.read(file).settings
     keyless = not any(key_from_environment(provider) for provider in PROVIDERS if provider.hosted)
     return keyless and not (settings.model or settings.provider or settings.base_url or settings.api_key)

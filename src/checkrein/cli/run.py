@@ -10,21 +10,30 @@ from typing import Any
 import msgspec
 
 from ..errors import SetupError
-from ..events import ModelResponded, RunStarted, SubAgentEvent
+from ..events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
 from ..messages import Media, Message
 from ..result import Result
-from ..terminal import inert_json
-from .loading import load_agent
-from .view import print_answer, watch
+from ..stream import Stream
+from ..terminal import inert, inert_json
+from .journals import journal_option
+from .loading import load_for_running
+from .view import describe_waits, print_answer, watch
 
 _STDIN_WAIT = 3.0
 _BINARY = ("image/png", "image/jpeg", "image/gif", "image/he", "audio/", "video/mp", "video/webm", "video/quicktime")
 
 
 def run_file(
-    file: Path, prompt: str | None, attachments: list[Path], model: str | None, run_id: str | None, *, as_json: bool
+    file: Path,
+    prompt: str | None,
+    attachments: list[Path],
+    model: str | None,
+    run_id: str | None,
+    journal: str | None,
+    *,
+    as_json: bool,
 ) -> int:
-    agent = load_agent(file, model)
+    agent = load_for_running(file, model, journal)
     attached = [_attachment(path) for path in attachments]
     if prompt == "-":
         prompt = _read_stdin()
@@ -33,15 +42,21 @@ def run_file(
     prompt = agent.prompt if prompt is None else prompt
     if prompt is None and not attached:
         raise SetupError(f"There is no prompt. Give one after the file's name, on stdin, or as `prompt` in {file}.")
-    stream = agent.stream([prompt or "", *attached], run_id=run_id)
+    return present(agent.stream([prompt or "", *attached], run_id=run_id), agent._plan.journal, as_json=as_json)
+
+
+def present(stream: Stream[Any], journal: Path | None, *, as_json: bool) -> int:
+    """Show a run as it goes, then its ending. Gives the exit code."""
     try:
-        result = watch(stream)
+        result = watch(stream, saved=journal is not None)
     finally:
         if as_json and stream.result:  # Also after an error or Ctrl-C: what was done and spent.
             print(inert_json(_for_stdout(stream.result).to_json()))
-    if not as_json:
+    if result.waiting_for:
+        print(inert(describe_waits(result.waiting_for, result.run_id, journal_option(journal))), file=sys.stderr)
+    elif not as_json:
         print_answer(result)
-    return 0 if result.ok else 1
+    return 0 if result.ok else 3 if result.status == "paused" else 1
 
 
 def _for_stdout(result: Result[Any]) -> Result[Any]:
@@ -51,9 +66,10 @@ def _for_stdout(result: Result[Any]) -> Result[Any]:
     events = [
         msgspec.structs.replace(event, message=Message("assistant", ())) if isinstance(event, ModelResponded) else event
         for event in result.events
-        if not isinstance(event, SubAgentEvent)
+        if not isinstance(event, SubAgentEvent | CallWaiting)
     ]
-    return dataclasses.replace(result, events=events, text=result.text if result.ok else "")
+    waits = [msgspec.structs.replace(wait, answer=None) for wait in result.waiting_for]
+    return dataclasses.replace(result, events=events, text=result.text if result.ok else "", waiting_for=waits)
 
 
 def _piped(*, patient: bool) -> bool:

@@ -1,5 +1,6 @@
 """Shows a run: progress on stderr, as plain lines or live on a terminal, and the answer on stdout."""
 
+import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Any
 from .. import events as e
 from ..events import Event
 from ..result import Result
+from ..run.waits import Wait
 from ..stream import Stream
 from ..terminal import inert, shown_arguments
 from ..threads import run_blocking
@@ -25,6 +27,8 @@ class PlainView:
     def show(self, event: Event) -> None:
         if isinstance(event, e.RunStarted):
             self._holds_answers = event.holds_answers
+        elif isinstance(event, e.RunResumed):
+            self._holds_answers = True  # Its start was not seen, so it may be one that does.
         if isinstance(event, e.Recorded):
             depth, inner = 0, event
             while isinstance(inner, e.SubAgentEvent):
@@ -66,10 +70,10 @@ class PlainView:
     def line(self, text: str, style: str) -> None:
         print(inert(text), file=sys.stderr)
 
-    def close(self, result: Result[Any] | None) -> None:
+    def close(self, result: Result[Any] | None, *, saved: bool) -> None:
         if result and (result.turns or result.status != "failed"):
             spent = tally(result.turns, result.usage.total_tokens, result.cost_usd, time.monotonic() - self._began)
-            self.line(f"{result.status.replace('_', ' ')} · {spent}", "dim")
+            self.line(f"{result.status.replace('_', ' ')} · {spent}{f' · run {result.run_id}' if saved else ''}", "dim")
 
 
 def tally(turns: int, tokens: int, cost_usd: float | None, seconds: float) -> str:
@@ -83,7 +87,7 @@ def brief(text: str) -> str:
     return start if len(start) <= _LONGEST_LINE and len(text) <= _LONGEST_LINE * 4 else f"{start[:_LONGEST_LINE]}…"
 
 
-def watch(stream: Stream[Any]) -> Result[Any]:
+def watch(stream: Stream[Any], *, saved: bool = False) -> Result[Any]:
     """Run the stream to its end. Ctrl-C cancels the run and is raised again."""
     view = PlainView()
     if sys.stderr.isatty():
@@ -99,9 +103,23 @@ def watch(stream: Stream[Any]) -> Result[Any]:
     try:
         run_blocking(follow())
     finally:
-        view.close(stream.result)
+        view.close(stream.result, saved=saved)
     assert stream.result
     return stream.result
+
+
+def describe_waits(waits: list[Wait], run_id: str, options: str) -> str:
+    """What is waiting, with the exact commands that answer it."""
+    target, lines = shlex.quote(run_id) + options, []
+    for wait in waits:
+        if wait.kind == "question":
+            lines.append(f"The agent asks: {wait.message}")
+        elif wait.kind == "answer":
+            lines += [wait.message, f"Read the answer with: checkrein show {target}"]
+        else:
+            lines += [wait.message, f"  {wait.name} {shown_arguments(wait.arguments)}"]
+        lines += ["Answer with one of:", *(f"  {command}" for command in wait.commands(run_id, options))]
+    return "\n".join([*lines, f"Then: checkrein resume {target}"])
 
 
 def print_answer(result: Result[Any]) -> None:

@@ -1,6 +1,7 @@
 """The demo's scenes. Only the model is scripted, and its answers are built from what the tools really returned."""
 
 import json
+import subprocess
 import sys
 import threading
 from collections.abc import Iterator
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from ..agent import Agent
@@ -15,7 +18,9 @@ from ..answer.guardrails import Length
 from ..cli.view import print_answer, watch
 from ..providers.mock import Mock, MockTurn
 from ..providers.model import Request
+from ..terminal import shown_arguments
 from ..tools.mcp.settings import MCP
+from .refunds import PROMPT, RUN_ID, refund_agent
 
 SHOP = MCP([sys.executable, "-m", "checkrein.demo.shop"], name="shop", allow=["find_order"])
 
@@ -103,6 +108,20 @@ def broken_endpoint() -> Iterator[str]:
             server.shutdown()
 
 
+def crash_and_resume(folder: Path, number: int) -> bool:
+    say = partial(print, file=sys.stderr)
+    say(f"\n{number}. A process is killed in the middle of a refund, and another resumes the run\n> {PROMPT}")
+    killed = subprocess.run([sys.executable, "-m", "checkrein.demo.refunds", folder], check=False)
+    say(f"The first process died with code {killed.returncode}. Resuming from its journal:")
+    agent = refund_agent(folder)
+    for wait in watch(agent.resume_stream(RUN_ID)).waiting_for:
+        say(f"{wait.name} {shown_arguments(wait.arguments)}: {wait.message}")
+        say(f"A person finds it in the ledger, and says so: {wait.commands(RUN_ID)[0]}")
+        agent.resolve_sync(RUN_ID, wait.call, outcome="happened")
+    print_answer(result := watch(agent.resume_stream(RUN_ID)))
+    return result.ok
+
+
 def play() -> int:
     print("The model here is scripted: no key, no network. The loop and the MCP server are real.", file=sys.stderr)
     as_planned = True
@@ -110,5 +129,7 @@ def play() -> int:
         print(f"\n{number}. {scene.title}\n> {scene.prompt}", file=sys.stderr)
         print_answer(result := watch(scene.agent.stream(scene.prompt)))
         as_planned &= result.ok == scene.ends_ok
+    with TemporaryDirectory() as folder:
+        as_planned &= crash_and_resume(Path(folder), number + 1)
     print("\nNext: `checkrein init` writes an agent of your own.", file=sys.stderr)
     return 0 if as_planned else 1

@@ -124,6 +124,7 @@ class AgentFile:
             if isinstance(skills, dict)
             else [*map(beside, skills)],
             "lock": beside(self.settings.lock or FILE_NAME),
+            "journal": self.settings.journal and beside(self.settings.journal),
             "root": root and beside(root),
             # An agent that could edit its own file could grant itself anything.
             "protect": [*self.settings.protect, self.document.path.absolute()],

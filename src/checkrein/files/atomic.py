@@ -4,14 +4,15 @@ import contextlib
 import os
 import shutil
 import uuid
+from functools import partial
 from pathlib import Path
 
 
-def write_atomically(path: Path, data: bytes, *, may_replace: bool = True) -> None:
+def write_atomically(path: Path, data: bytes, *, may_replace: bool = True, private: bool = False) -> None:
     draft = path.with_name(f".checkrein-{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("xb") as file:
+        with open(draft, "xb", opener=partial(os.open, mode=0o600 if private else 0o666)) as file:
             if may_replace and path.exists():
                 shutil.copymode(path, draft)
             file.write(data)

@@ -24,7 +24,7 @@ def read_json(path: Path, limit: int = LARGEST_FILE) -> Any:
     try:
         return json.loads(read_limited(path, limit))
     except json.JSONDecodeError as error:
-        advice = "JSON allows no comments or last commas."
+        advice = "JSON allows no comments or last commas." if error.doc.strip() else "The file is empty."
         raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
     except (UnicodeDecodeError, RecursionError) as error:
         raise SetupError(f"{path}: The file cannot be read as UTF-8 JSON: {error}.") from None

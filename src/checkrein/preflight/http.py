@@ -40,7 +40,7 @@ def describe(error: BaseException) -> str:
     """A network error in our own words. Its own message may quote the server."""
     known: dict[type[BaseException], str] = {
         TooLarge: "the reply is larger than max_bytes",
-        TimeoutError: "no complete reply came within timeout_seconds",
+        TimeoutError: "no complete reply came within timeout_seconds; raise that if the server is only slow",
         ssl.SSLCertVerificationError: "its TLS certificate is not trusted for this host name",
         ssl.SSLError: "the TLS connection failed",
         socket.gaierror: "its host name does not resolve",

@@ -35,6 +35,8 @@ class Reply:
         self.drafts: list[Draft] = []
         self.media: list[Media] = []
         self.usage: Usage | None = None
+        self.recorded: Message | None = None
+        """In a replay, the whole message."""
         self.usage_is_final = False
         self.may_be_billed = False
         """True from the moment of sending, unless it turns out that the provider did no work."""
@@ -78,6 +80,8 @@ class Reply:
 
     def conclude(self, provider: str, last_call_number: int) -> tuple[Message, Finish]:
         """The whole message. Its calls are numbered on from those earlier in the conversation."""
+        if self.recorded and self.finish:
+            return self.recorded, self.finish
         parts: list[Part] = []
         seen: list[object] = []
         numbers = count(last_call_number + 1)

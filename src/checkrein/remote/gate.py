@@ -69,6 +69,7 @@ class Finding(NamedTuple):
 class Gate:
     def __init__(self, settings: Preflight | None) -> None:
         self.is_default = settings is None
+        self.is_off = settings is not None and settings.source == "off"
         self._given = settings
 
     @cached_property

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
 
 import httpx2
 
@@ -76,5 +77,8 @@ class _TokenAuth(httpx2.Auth):
             yield request
 
 
-def as_auth(auth: Any, secrets: Secrets) -> httpx2.Auth | None:
-    return auth if auth is None or isinstance(auth, httpx2.Auth) else _TokenAuth(auth, secrets)
+def as_auth(auth: Any, url: str, secrets: Secrets) -> httpx2.Auth | None:
+    if auth is None:  # An A2A call goes to the card's URL, which does not have the caller's user and password.
+        parts = urlsplit(url)
+        return httpx2.BasicAuth(unquote(parts.username), unquote(parts.password or "")) if parts.username else None
+    return auth if isinstance(auth, httpx2.Auth) else _TokenAuth(auth, secrets)

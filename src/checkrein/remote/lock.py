@@ -3,7 +3,7 @@
 import difflib
 import json
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +35,7 @@ class Lock:
     agent: str
     """Agents in one folder share the file, each with a section of its own."""
     writes: bool = True
+    on_first_use: Callable[[str], None] | None = None
 
     def enforce(self, offers: Mapping[str, Offer]) -> None:
         """Raise if anything pinned has changed. What the caller has newly named is pinned as it is."""
@@ -50,6 +51,11 @@ class Lock:
             merged = pinned | {name: pinned.get(name, {}) | tools for name, tools in expected.items()}
             if self.writes and merged != pinned:
                 self._write(agents | {self.agent: merged})
+                if self.on_first_use:  # A renamed file or server starts again, which must not pass unnoticed.
+                    new = [name for name in merged if merged[name] != pinned.get(name)]
+                    self.on_first_use(
+                        f"Pinned for the first time in {self.path.name}: {', '.join(new)}. Read and commit it."
+                    )
 
     def renew(self, offers: Mapping[str, Offer], *, write: bool) -> str:
         """How the servers differ from the file, which `write` then brings up to date."""

@@ -32,7 +32,7 @@ def _target(settings: ServerSettings, secrets: Secrets) -> Target:
     from .http import as_auth
 
     url = str(settings.url)
-    common: dict[str, Any] = {"headers": settings.headers, "auth": as_auth(settings.auth, secrets)}
+    common: dict[str, Any] = {"headers": settings.headers, "auth": as_auth(settings.auth, url, secrets)}
     try:
         if isinstance(settings, A2ASettings):
             return Target(url, "a2a", card=settings.card, trusted_keys=settings.trusted_keys, **common)

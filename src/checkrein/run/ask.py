@@ -2,6 +2,8 @@
 
 import asyncio
 import random
+import time
+from collections.abc import Callable
 from typing import NoReturn
 
 from msgspec.structs import replace
@@ -9,9 +11,12 @@ from msgspec.structs import replace
 from ..errors import ProviderError
 from ..events import (
     ContextShrunk,
+    Event,
     ModelRequested,
     ModelResponded,
+    OfferedTool,
     RequestFailed,
+    RequestPrepared,
     RequestRetried,
     TextDelta,
     ThinkingDelta,
@@ -21,8 +26,9 @@ from ..providers.model import Request
 from ..providers.reply import Kind, Reply
 from ..redaction import Secrets, StreamRedactor
 from ..settings import Network
+from ..tools.base import Tool
 from .budget import admit, request_size
-from .context import Listener, Run
+from .context import Run
 from .gatekeeping import review_servers
 from .overflow import choose_cuts
 from .state import State
@@ -42,6 +48,8 @@ async def ask_model(run: Run) -> None:
         await asyncio.sleep(state.retries[-1].delay)
     await review_servers(run)
     request = _request(run)
+    if run.family.log:
+        _note_preparation(run, request)
     requested = await admit(run, request)
     request.max_tokens = requested.max_tokens
     deltas = _Deltas(run.reader, plan.secrets, hold_text=plan.holds_answers) if run.reader else None
@@ -88,6 +96,35 @@ def _request(run: Run) -> Request:
         tool_media=state.tool_media,
         thread=run.family.thread,
     )
+
+
+def describe_request(run: Run, request: Request) -> RequestPrepared:
+    tools = tuple(
+        OfferedTool(
+            tool.name,
+            tool.description,
+            tool.schema,
+            *((tool.server, tool.source and tool.source.key) if isinstance(tool, Tool) else ()),
+        )
+        for tool in request.tools
+    )
+    own = run.plan.settings
+    settings = {
+        "model": run.plan.model.name,
+        "max_tokens": run.plan.model.max_tokens,
+        "temperature": own.temperature,
+        "stop_sequences": list(own.stop_sequences),
+        "thinking_budget": own.thinking_tokens,
+        "tool_choice": request.tool_choice,
+    }
+    return RequestPrepared(request.system, tools, settings, at=0)
+
+
+def _note_preparation(run: Run, request: Request) -> None:
+    if (described := describe_request(run, request)) != run.described:
+        run.described = described
+        if (clean := run.plan.secrets.scrub(described)) != (run.state.prepared and replace(run.state.prepared, at=0)):
+            run.note(replace(clean, at=time.time()))
 
 
 def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, float | None, float]:
@@ -146,9 +183,9 @@ def _give_up(run: Run, error: ProviderError) -> NoReturn:
 class _Deltas:
     """Passes a reply's text to the listener as it arrives, less any secret."""
 
-    def __init__(self, listener: Listener, secrets: Secrets, *, hold_text: bool) -> None:
+    def __init__(self, put: Callable[[Event], None], secrets: Secrets, *, hold_text: bool) -> None:
         self._held_kind = "text" if hold_text else None
-        self._put = listener.put
+        self._put = put
         self._redactor = StreamRedactor(secrets) if secrets.values else None
         self._kind: Kind = "text"
 

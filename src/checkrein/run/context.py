@@ -2,12 +2,28 @@
 
 import asyncio
 import uuid
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
+from msgspec.structs import replace
+
 from ..errors import SetupError
-from ..events import Event, Recorded, RunEnded, RunStarted, Status, SubAgentEvent
-from ..messages import Media, Prompt, ToolCall, user_message
+from ..events import (
+    ApprovalDecided,
+    Event,
+    QuestionAnswered,
+    Recorded,
+    RequestPrepared,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    Status,
+    SubAgentEvent,
+)
+from ..journal.log import RunLog
+from ..messages import Media, Message, Prompt, ToolCall, user_message
 from ..providers.model import Thread
 from ..result import Result
 from ..tools.base import Tool
@@ -15,6 +31,7 @@ from .conversation import PAGER
 from .plan import SPAWN, Plan
 from .pool import Connections
 from .state import State
+from .tracing import Spans, is_traced
 
 
 class Listener(Protocol):
@@ -22,6 +39,14 @@ class Listener(Protocol):
 
     async def caught_up(self) -> None:
         """Return once everything put so far has been read, and more is wanted."""
+
+
+class StandIn(Protocol):
+    """Plays the model, the tools and the people of a recorded run."""
+
+    def connect(self, run: "Run") -> AbstractAsyncContextManager[Connections]: ...
+
+    def decision(self, run: "Run", call_id: str) -> ApprovalDecided | QuestionAnswered | None: ...
 
 
 class Family:
@@ -34,14 +59,28 @@ class Family:
         """Set whenever a request ends, and so may have freed money."""
         self.asking = asyncio.Lock()
         """A person gets one question at a time."""
+        self.log: RunLog | None = None
+        self.stand_in: StandIn | None = None
+
+    def publish(self, event: Event) -> None:
+        if self.log:
+            self.log.add(event)
+        else:
+            self.show(event)
+
+    def show(self, event: Event) -> None:
+        if self.listener:
+            self.listener.put(event)
 
 
 class Run:
     connections: Connections
     """Set while the loop runs."""
 
-    def __init__(self, plan: Plan, prompt: Prompt, run_id: str | None = None, parent: "Run | None" = None) -> None:
-        message = user_message(prompt)
+    def __init__(
+        self, plan: Plan, prompt: Prompt | Message, run_id: str | None = None, parent: "Run | None" = None
+    ) -> None:
+        message = prompt if isinstance(prompt, Message) else user_message(prompt)
         for part in message.content:
             if isinstance(part, Media) and not plan.model.takes(part):
                 raise SetupError(f"{plan.model.name} does not take {part.mime_type}. Choose a model that does.")
@@ -59,6 +98,10 @@ class Run:
         self.start = RunStarted(
             self.id, plan.model.name, message, tool.name if tool else None, plan.holds_answers, bool(plan.guards)
         )
+        if plan.journal and not parent:
+            self.start = replace(self.start, agent=plan.identity, origin=plan.origin())
+        self.described: RequestPrepared | None = None
+        self.spans: Spans | None = None
         self.output: Any = None
         self.abandoned = False
         """Its stream has been cancelled or dropped, so it is about to end."""
@@ -72,9 +115,11 @@ class Run:
         return [self, *self.parent.lineage] if self.parent else [self]
 
     @property
-    def reader(self) -> Listener | None:
+    def reader(self) -> Callable[[Event], None] | None:
         """Where deltas go. A sub-agent's text is not the answer, so it has none."""
-        return None if self.parent else self.family.listener
+        if self.parent or not self.family.listener:
+            return None
+        return self.family.publish if self.family.log else self.family.listener.put
 
     def offered(self) -> dict[str, Tool]:
         tools = visible(self.connections.tools, self.depth_left, any_cut=bool(self.state.conversation.whole_results))
@@ -91,24 +136,48 @@ class Run:
     def note(self, event: Recorded) -> None:
         """Make an event part of the run. It cannot be interrupted, so nothing that has happened is lost."""
         event = self.plan.secrets.scrub(event)
+        self._trace(event)
         if self.parent:
             self.parent.note(SubAgentEvent(self.id, event))  # The parent's fold holds this run's state.
             return
         self.state.apply(event)
-        if self.family.listener:
-            self.family.listener.put(event)
+        self.family.publish(event)
+
+    def _trace(self, event: Recorded) -> None:
+        if isinstance(event, RunStarted | RunResumed) and is_traced():
+            above = self.parent.spans if self.parent else None
+            parent = above.calls.get(self.id.rpartition("/")[2], above.span) if above else None
+            started = event if isinstance(event, RunStarted) else self.state.started
+            self.spans = Spans(started, content=self.lineage[-1].plan.settings.trace_content, parent=parent)
+        elif self.spans:
+            self.spans.see(event)
 
     async def record(self, event: Recorded) -> None:
         """Note an event, and wait until the run may act on it."""
         self.note(event)
+        if self.family.log:
+            await self.family.log.durable()
         if self.family.listener:
             await self.family.listener.caught_up()
 
-    def end(self, status: Status, reason: str = "", answer: str | None = None, confidence: float | None = None) -> None:
+    def end(
+        self,
+        status: Status,
+        reason: str = "",
+        answer: str | None = None,
+        confidence: float | None = None,
+        *,
+        resumable: bool = False,
+    ) -> None:
         if not self.state.events:
             self.note(self.start)
         if not self.state.ended:
-            self.note(RunEnded(status, reason, answer, confidence))
+            self.note(RunEnded(status, reason, answer, confidence, resumable))
+
+    def decision(self, call_id: str) -> ApprovalDecided | QuestionAnswered | None:
+        """What a person has already said about a call."""
+        stand_in = self.family.stand_in
+        return stand_in.decision(self, call_id) if stand_in else self.state.waiting.decisions.get(call_id)
 
     def result(self) -> Result[Any]:
         return self.state.result(self.output)
@@ -127,3 +196,12 @@ class Caller(NamedTuple):
 
 current_call: ContextVar[Caller] = ContextVar("current_call")
 """For tools that take part in the run that calls them."""
+
+
+def idempotency_key() -> str:
+    """In a tool: a key for this call that stays the same if the call is made again after a crash."""
+    if (caller := current_call.get(None)) is None:
+        raise SetupError("idempotency_key() works only inside a tool that an agent is calling.")
+    run, call = caller
+    started = run.lineage[-1].state.started  # Its time tells apart runs that were given the same id.
+    return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{started.at!r} {run.id}/{call.id}"))

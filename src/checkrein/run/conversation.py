@@ -1,5 +1,6 @@
 """The part of the fold that keeps the messages: what the model sees, and what a chat goes on from."""
 
+import copy
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ PAGER = "read_cut_result"
 class Conversation:
     def __init__(self, history: Sequence[Message] = (), whole_results: dict[str, str] | None = None) -> None:
         self.messages = pair_calls(history)
+        self.before_prompt = tuple(self.messages)
         self.whole_results = {} if whole_results is None else whole_results
         """Results of which the model has seen only the start, by call id."""
         self.open_calls: dict[str, ToolCall] = {}
@@ -28,6 +30,12 @@ class Conversation:
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the finishing tool."""
 
+    def copy(self) -> "Conversation":
+        twin = copy.copy(self)
+        twin.messages, twin.open_calls = list(self.messages), dict(self.open_calls)
+        twin._results, twin._withdrawn = dict(self._results), dict(self._withdrawn)
+        return twin
+
     def add_prompt(self, prompt: Message, *, keep_remarks: bool) -> None:
         self._keep_remarks = keep_remarks
         self.messages.append(prompt)
@@ -37,6 +45,10 @@ class Conversation:
         self.messages.append(reply)
         self.open_calls = {call.id: call for call in reply.tool_calls}
         self.last_call_number += len(self.open_calls)
+
+    def drop_reply(self) -> None:
+        del self.messages[self._reply_at :]
+        self.open_calls = {}
 
     def add_feedback(self, text: str) -> None:
         self.messages.append(Message("user", (Text(text),)))

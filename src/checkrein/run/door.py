@@ -1,17 +1,21 @@
 """The one door for tool calls. Every call takes the same steps, and a step that cannot decide denies."""
 
 import asyncio
+import time
 
-from ..errors import did_you_mean
-from ..events import ToolFinished, ToolStarted
+from ..errors import CheckreinError, did_you_mean
+from ..events import CallWaiting, ToolFinished, ToolStarted
+from ..history import INTERRUPTED
 from ..messages import UNKNOWN_OUTCOME, ToolCall
 from ..tasks import together
 from ..tools.base import Action, InvalidArguments, Returned, Tool
 from .context import Caller, Run, current_call
 from .gatekeeping import objection_to
 from .person import refusal_of
+from .waits import IN_DOUBT, Pause
 
 _MOST_NAMES_LISTED = 50
+_NO_WAIT = 0.1  # Seconds.
 
 
 class _Denied(Exception):
@@ -23,21 +27,56 @@ async def call_tools(run: Run) -> None:
 
 
 async def _pass_through(run: Run, call: ToolCall) -> None:
+    in_doubt = call.id in run.state.started_calls  # It was in flight when the run last stopped.
     try:
+        if confirmed := _confirmed(run, call):
+            return _finish(run, call, confirmed)
         tool = _offered(run, call)
         action = _validated(tool, call)
+        if in_doubt and not _may_go_on(run, tool, call):
+            raise Pause("unknown", IN_DOUBT)
         await _screened(run, tool)
         if await _approved(run, tool, call):
             await _screened(run, tool)  # A person may take longer than the evidence lasts.
+        recording = time.monotonic()
+        await _record_intent(run, tool, call, in_doubt=in_doubt)
+        if run.family.listener and time.monotonic() - recording > _NO_WAIT:
+            await _screened(run, tool)  # So may the reader of a stream.
+        current_call.set(Caller(run, call))
+        return _finish(run, call, await _within_deadline(tool, action))
     except _Denied as denial:
+        if in_doubt:
+            return _finish(run, call, Returned(f"{INTERRUPTED} It cannot be made again. {denial}", "unknown"))
         return _finish(run, call, Returned(f"The call was not made. {denial}", "not_run"))
+    except Pause as pause:
+        return run.note(CallWaiting(call.id, pause.kind, call.name, call.arguments, pause.message))
+
+
+def _confirmed(run: Run, call: ToolCall) -> Returned | None:
+    resolution = run.state.waiting.resolutions.get(call.id)
+    if not resolution or resolution.outcome != "happened":
+        return None
+    lost = "The call was interrupted. A person has confirmed that it took effect, but its result is lost."
+    return Returned(lost if resolution.result is None else resolution.result)
+
+
+def _may_go_on(run: Run, tool: Tool, call: ToolCall) -> bool:
+    """A sub-agent resumes from its own events, and a remote task is asked after, so neither is a repeat."""
+    return (
+        tool.idempotent
+        or tool.delegates
+        or call.id in run.state.remote_tasks
+        or call.id in run.state.waiting.resolutions
+    )
+
+
+async def _record_intent(run: Run, tool: Tool, call: ToolCall, *, in_doubt: bool) -> None:
     try:
         await run.record(ToolStarted(call.id, call.name, call.arguments, tool.idempotent))
-    except asyncio.CancelledError:
-        _finish(run, call, Returned("The call was not made: the run was stopped first.", "not_run"))
+    except (asyncio.CancelledError, CheckreinError):
+        if not in_doubt:
+            _finish(run, call, Returned("The call was not made: the run was stopped first.", "not_run"))
         raise
-    current_call.set(Caller(run, call))
-    return _finish(run, call, await _within_deadline(tool, action))
 
 
 def _offered(run: Run, call: ToolCall) -> Tool:

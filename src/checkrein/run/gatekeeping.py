@@ -1,22 +1,26 @@
 """The gate and the pins within a run: before first contact, at each step, and at each call."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from ..errors import EndpointDenied
 from ..events import EndpointObserved, ToolWithheld
 from ..remote.gate import Finding
 from ..remote.server import Server
 from ..tasks import together
+from ..threads import in_thread
 from ..tools.base import Tool
 from .context import Run
 from .plan import Plan
+from .pool import Connections
 
 _CHANGED = "Its definition has changed since the server was first listed."
 
 
 async def examine(plans: Sequence[Plan], servers: Sequence[Server]) -> list[Finding]:
-    """What the gates make of the servers. A sub-agent answers to every gate that was set above it, too."""
-    gates = list(dict.fromkeys(plan.gate for plan in plans if not plan.gate.is_default)) or [plans[0].gate]
+    """What the gates make of the servers. A gate that was set above a sub-agent binds it too, in place of a default."""
+    own, above = plans[0].gate, [plan.gate for plan in plans[1:] if not (plan.gate.is_default or plan.gate.is_off)]
+    gates = dict.fromkeys(above if own.is_default and above else [own, *above])
     findings = [finding for gate in gates for finding in await gate.examine(servers)]
     denied = {finding.server for finding in findings if not finding.decision}
     for finding in findings:
@@ -43,11 +47,30 @@ async def renew_evidence(run: Run, servers: Sequence[Server]) -> list[Finding]:
     return findings
 
 
+async def enforce_locks_above(run: Run, connections: Connections) -> None:
+    """A lock also pins the servers of the agent's sub-agents."""
+    for above in run.lineage[1:] if connections.offers else ():
+        for path, plan in above.plan.with_sub_agents():
+            if path and plan.pool is run.plan.pool and (lock := above.plan.pool.lock):
+                offers = {path + name: offer for name, offer in connections.offers.items()}
+                await in_thread(partial(lock.enforce, offers))
+
+
+def withhold_changed_since_saved(run: Run, connections: Connections) -> None:
+    """A resumed run lists its servers anew, but stays pinned to the definitions that the model was shown."""
+    for shown in run.state.prepared.tools if run.state.prepared else ():
+        tool = connections.tools.get(shown.name)
+        if not (tool and tool.source) or tool.name in run.state.withheld:
+            continue
+        if run.plan.secrets.scrub([tool.description, tool.schema]) != [shown.description, shown.schema]:
+            run.note(ToolWithheld(tool.name, _CHANGED))
+
+
 async def review_servers(run: Run) -> None:
     """Before a request: withhold the tools of a server that is now denied, and those that have changed."""
-    if not run.plan.pool.servers:
+    if not run.connections.servers:
         return
-    await renew_evidence(run, run.plan.pool.servers)
+    await renew_evidence(run, run.connections.servers)
     # Looking costs a round trip, and a server is most likely to have changed when it has just been called.
     last = run.state.conversation.messages[-1].tool_results if not run.state.retries else []
     just_called = {result.name for result in last if result.outcome in ("ok", "error")}

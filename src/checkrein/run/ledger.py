@@ -45,7 +45,7 @@ class Spending:
 class CallRecord:
     def __init__(self, history: Sequence[Message]) -> None:
         self.unknown = {
-            _identity(call): call
+            call_identity(call): call
             for asked, answered in pairwise(history)
             if answered.role == "tool"
             for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
@@ -60,7 +60,7 @@ class CallRecord:
         self._failed_now = set()
 
     def add(self, call: ToolCall, outcome: Outcome) -> None:
-        identity = _identity(call)
+        identity = call_identity(call)
         if outcome == "unknown":
             self.unknown[identity] = call
         if outcome != "ok" and identity not in self._failed_now:
@@ -81,11 +81,11 @@ class CallRecord:
         return any(defaults | one.arguments == defaults | call.arguments for one in earlier)
 
     def failed_this_turn(self, call: ToolCall) -> bool:
-        return _identity(call) in self._failed_now
+        return call_identity(call) in self._failed_now
 
     def turns_failed(self, call: ToolCall) -> int:
-        return self._failed_turns[_identity(call)] if self._failed_turns else 0
+        return self._failed_turns[call_identity(call)] if self._failed_turns else 0
 
 
-def _identity(call: ToolCall) -> bytes:
+def call_identity(call: ToolCall) -> bytes:
     return msgspec.json.encode([call.name, call.arguments, call.problem], order="sorted")

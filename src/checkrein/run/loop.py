@@ -1,18 +1,23 @@
 """The loop. Each step starts from the state, and changes it only by recording an event."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
 from typing import Any
 
 from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied
-from ..events import LimitReached, Status
+from ..events import LimitReached, RunResumed, Status
 from ..result import Result
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
 from .context import Run
 from .door import call_tools
-from .gatekeeping import refuse_denied, renew_evidence
+from .gatekeeping import enforce_locks_above, refuse_denied, renew_evidence, withhold_changed_since_saved
 from .person import require_person
-from .verdict import judge_answer
+from .pool import Connections
+from .saving import saved_in_journal
+from .verdict import judge_answer, restore_output
 
 MOST_REPEATS = 3
 
@@ -24,6 +29,8 @@ async def drive(run: Run) -> None:
             await call_tools(run)
         elif reason := reason_to_give_up(run):
             run.end("failed", reason)
+        elif state.waiting.calls:
+            run.end("paused", "The run is waiting for a person.", resumable=True)
         elif state.answer_pending:
             await judge_answer(run)
         else:
@@ -31,53 +38,70 @@ async def drive(run: Run) -> None:
 
 
 async def execute(run: Run) -> Result[Any]:
-    """Take a run from its prompt to its result. However it stops, its last event says so."""
+    """Take a run, new or saved, to its result. However it stops, its last event says so."""
     try:
-        await run.record(run.start)
-        with run.plan.presenting_errors():
-            _check_ready(run)
-            await _drive_in_time(run)
-    except LimitHit as hit:
-        _stop_at_limit(run, hit)
-    except (EndpointDenied, DefinitionsChanged) as refusal:
-        run.end("failed", str(refusal))
-    except asyncio.CancelledError:
-        run.end("cancelled", "The run was cancelled.")
-        raise
+        async with saved_in_journal(run):
+            if (ended := run.state.ended) and not ended.resumable:
+                restore_output(run)
+            else:
+                await _run_to_an_end(run)
     except CheckreinError as error:
-        run.end("failed", str(error))
-        error.result = run.result()
-        raise
-    except Exception as error:
-        run.end("failed", f"{type(error).__name__}: {error}")
+        error.result = run.result() if run.state.ended else None
         raise
     return run.result()
 
 
-def _check_ready(run: Run) -> None:
-    """Refuse, before anything is spent, a run whose judges or sub-agents would stop it later."""
-    if not run.parent:
-        require_person(run.plan)
-        for plan in run.plan.with_helpers():
-            plan.model.check_key()
+async def _run_to_an_end(run: Run) -> None:
+    stop = partial(run.end, resumable=True)
+    try:
+        await run.record(RunResumed() if run.state.events else run.start)
+        with run.plan.presenting_errors():
+            await _drive_in_time(run)
+    except LimitHit as hit:
+        _stop_at_limit(run, hit)
+    except (EndpointDenied, DefinitionsChanged) as refusal:
+        stop("failed", str(refusal))
+    except asyncio.CancelledError:
+        stop("cancelled", "The run was cancelled.")
+        raise
+    except Exception as error:
+        stop("failed", str(error) if isinstance(error, CheckreinError) else f"{type(error).__name__}: {error}")
+        raise
 
 
 async def _drive_in_time(run: Run) -> None:
-    seconds = run.plan.settings.limits.max_duration_secs
+    seconds, stand_in = run.plan.settings.limits.max_duration_secs, run.family.stand_in
     try:
-        async with asyncio.timeout(seconds or None) as deadline:
-            if servers := run.plan.pool.servers:
-                refuse_denied(await renew_evidence(run, servers))
-            async with run.plan.pool.hold() as run.connections:
-                await drive(run)
+        async with (
+            asyncio.timeout(seconds - run.state.seconds if seconds else None) as deadline,
+            stand_in.connect(run) if stand_in else _connect(run) as run.connections,
+        ):
+            await drive(run)
     except TimeoutError:
         if not deadline.expired():
             raise
         raise LimitHit("duration", f"The run reached limits.max_duration_secs ({seconds:g} s).") from None
 
 
+@asynccontextmanager
+async def _connect(run: Run) -> AsyncIterator[Connections]:
+    if not run.parent:  # Refuse, before anything is spent, a run whose judges or sub-agents would stop it later.
+        if not run.family.log:
+            require_person(run.plan)
+        for plan in run.plan.with_helpers():
+            plan.model.check_key()
+    if servers := run.plan.pool.servers:
+        refuse_denied(await renew_evidence(run, servers))
+    async with run.plan.pool.hold() as connections:
+        await enforce_locks_above(run, connections)
+        withhold_changed_since_saved(run, connections)
+        yield connections
+
+
 def reason_to_give_up(run: Run) -> str | None:
     state = run.state
+    if state.aborted:
+        return "A person aborted the run over a call whose outcome was unknown."
     if state.failed_assertion is not None:
         return f"An assertion failed: {state.failed_assertion}"
     for call in state.response.tool_calls if state.response else ():
@@ -93,5 +117,7 @@ def _stop_at_limit(run: Run, hit: LimitHit) -> None:
     statuses: dict[str, Status] = {"fail": "failed", "escalate": "escalated"}
     run.note(LimitReached(hit.limit, hit.reason, chosen.action))
     run.end(
-        statuses.get(chosen.action) or LIMIT_STATUSES[hit.limit], " ".join(filter(None, [chosen.message, hit.reason]))
+        statuses.get(chosen.action) or LIMIT_STATUSES[hit.limit],
+        " ".join(filter(None, [chosen.message, hit.reason])),
+        resumable=True,
     )

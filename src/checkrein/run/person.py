@@ -11,16 +11,19 @@ from ..terminal import ask_at_terminal, has_terminal, inert, shown_arguments
 from ..threads import call_user_code
 from .context import Run
 from .plan import Plan
+from .waits import Pause
 
 
 def require_person(plan: Plan, *, approves: bool = False, answers: bool = False) -> None:
     """Refuse an agent that could come to need a person and reach none. Sub-agents may use their parents' functions."""
     approves, answers = approves or bool(plan.on_approval), answers or bool(plan.on_prompt)
     if plan.asks_approval and not (approves or has_terminal()):
-        raise SetupError("A tool has `ask` set, but nobody can be asked. Pass on_approval, or run in a terminal.")
+        raise SetupError(
+            "A tool has `ask` set, but nobody can be asked. Pass on_approval or a journal, or run in a terminal."
+        )
     if plan.asks_questions and not (answers or has_terminal()):
-        raise SetupError("The tool `prompt` has nobody to ask. Pass on_prompt, or run in a terminal.")
-    for below in plan.sub_agents:
+        raise SetupError("The tool `prompt` has nobody to ask. Pass on_prompt or a journal, or run in a terminal.")
+    for below in plan.sub_agents.values():
         require_person(below, approves=approves, answers=answers)
 
 
@@ -30,8 +33,12 @@ def _nearest(run: Run, handler: str) -> Callable[..., Any] | None:
 
 async def refusal_of(run: Run, call: ToolCall, reason: str) -> str | None:
     """None if a person approves this call with these arguments; otherwise, what to tell the model."""
+    if isinstance(decided := run.decision(call.id), ApprovalDecided):
+        return None if decided.approved else _refusal(decided.note)
     handler = _nearest(run, "on_approval")
     if not (handler or has_terminal()):
+        if run.family.log:
+            raise Pause("approval", reason)
         return f"{reason} It needs a person's approval, and nobody can be asked."
     async with run.family.asking:
         await run.record(request := ApprovalRequested(call.id, call.name, call.arguments, reason))
@@ -46,12 +53,23 @@ async def refusal_of(run: Run, call: ToolCall, reason: str) -> str | None:
             answer = f"Asking failed with {type(error).__name__}."
         note = answer if isinstance(answer, str) else ""
         run.note(ApprovalDecided(call.id, answer is True, note))  # Only True: the text "no" is true as well.
-    return None if answer is True else f"A person did not approve it. {note}".strip()
+    return None if answer is True else _refusal(note)
+
+
+def _refusal(note: str) -> str:
+    return f"A person did not approve it. {note}".strip()
 
 
 async def answer_to(run: Run, call: ToolCall, message: str, default: str | None) -> str | None:
     """What the person said; None if there was no reply."""
+    decided = run.decision(call.id)
+    if isinstance(decided, QuestionAnswered):
+        return decided.answer
+    if decided and not decided.approved:
+        return None
     handler = _nearest(run, "on_prompt")
+    if not (handler or has_terminal()):
+        raise Pause("question", message)
     async with run.family.asking:
         await run.record(question := QuestionAsked(call.id, message, default))
         answer = None

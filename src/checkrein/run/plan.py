@@ -1,14 +1,17 @@
 """All that an agent's runs have in common."""
 
+import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..answer.finishing import Finishing, Proposal
 from ..answer.guardrails import Guardrail
 from ..errors import CheckreinError, Location, SetupError
-from ..events import ApprovalRequested, QuestionAsked
+from ..events import ApprovalRequested, Origin, QuestionAsked
+from ..journal.origin import name_in_module
 from ..providers.model import Model
 from ..redaction import Secrets
 from ..remote.gate import Gate
@@ -40,11 +43,19 @@ class Plan:
     system: str | None
     """The skills and the system prompt."""
     guards: Sequence[Guard] = ()
-    sub_agents: Sequence["Plan"] = ()
+    sub_agents: dict[str, "Plan"] = field(default_factory=dict)
     asks_approval: bool = False
     asks_questions: bool = False
     on_approval: Callable[[ApprovalRequested], Any] | None = None
     on_prompt: Callable[[QuestionAsked], Any] | None = None
+    journal: Path | None = None
+    identity: dict[str, str] = field(default_factory=dict)
+    source: str | None = None
+    """The agent's file, if it has one."""
+    model_given: str | None = None
+    """A model that was given in place of the file's."""
+    module: str | None = None
+    """The module that built it."""
     place: Callable[[Location], str] | None = None
     """Gives the file and line of a setting, if the agent came from a file."""
 
@@ -53,10 +64,19 @@ class Plan:
         """Whether text is kept from readers until it is accepted."""
         return bool(self.guards) or self.finishing.can_reject
 
+    def origin(self) -> Origin:
+        return Origin(self.source or name_in_module(self.module, self), os.getcwd(), self.model_given)
+
+    def with_sub_agents(self, path: str = "") -> Iterator[tuple[str, "Plan"]]:
+        """This plan and those below it, each with the prefix that its servers have in this one's lock."""
+        yield path, self
+        for name, plan in self.sub_agents.items():
+            yield from plan.with_sub_agents(f"{path}{name}/")
+
     def with_helpers(self) -> Iterator["Plan"]:
         """This plan, and those of every sub-agent and judge below it."""
         yield self
-        for plan in (*self.sub_agents, *(guard.plan for guard in self.guards if guard.plan)):
+        for plan in (*self.sub_agents.values(), *(guard.plan for guard in self.guards if guard.plan)):
             yield from plan.with_helpers()
 
     @contextmanager

@@ -4,7 +4,7 @@ import asyncio
 import importlib
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ..providers.model import Connection, Model
 from ..redaction import Secrets
@@ -22,6 +22,8 @@ from ..tools.toolbox import name_tools
 class Connections:
     model: Connection
     tools: dict[str, Tool]
+    servers: Sequence[Server] = ()
+    offers: dict[str, Offer] = field(default_factory=dict)
 
 
 @dataclass
@@ -48,6 +50,9 @@ class Pool:
         self.lock = lock
         self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
 
+    def local_tools(self) -> dict[str, Tool]:
+        return name_tools(self._local)
+
     @asynccontextmanager
     async def hold(self) -> AsyncIterator[Connections]:
         loop = asyncio.get_running_loop()
@@ -66,19 +71,19 @@ class Pool:
 
     @asynccontextmanager
     async def _connect(self) -> AsyncIterator[Connections]:
-        async with self._model.connect(self._secrets) as model, self.open_tools() as tools:
-            yield Connections(model, tools)
+        async with self._model.connect(self._secrets) as model, self.open_tools() as (tools, offers):
+            yield Connections(model, tools, self.servers, offers)
 
     @asynccontextmanager
-    async def open_tools(self) -> AsyncIterator[dict[str, Tool]]:
+    async def open_tools(self) -> AsyncIterator[tuple[dict[str, Tool], dict[str, Offer]]]:
         """Every tool by its final name, once the servers are up and match the lock. The gate comes before this."""
         if not self.servers:
-            yield name_tools(self._local)
+            yield self.local_tools(), {}
             return
         async with self.open_servers() as (tools, offers):
             if lock := self.lock:
                 await in_thread(lambda: lock.enforce(offers))
-            yield name_tools([*self._local, *tools], self._reserved)
+            yield name_tools([*self._local, *tools], self._reserved), offers
 
     @asynccontextmanager
     async def open_servers(self) -> AsyncIterator[tuple[list[Tool], dict[str, Offer]]]:

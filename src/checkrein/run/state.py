@@ -1,15 +1,17 @@
 """The state of a run: a fold over its events, with no I/O."""
 
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from .. import events as e
 from ..history import INTERRUPTED
-from ..messages import Media, Outcome, ToolCall, ToolResult
+from ..messages import Media, Message, ToolCall, ToolResult
 from ..preflight import Observation
 from ..result import Result
 from .conversation import Conversation
-from .ledger import CallRecord, Spending
+from .ledger import CallRecord, Spending, call_identity
+from .waits import IN_DOUBT, Wait, Waiting
 
 
 class State:
@@ -43,17 +45,29 @@ class State:
         """Tools whose definitions have changed."""
         self.failed_assertion: str | None = None
         self.ended: e.RunEnded | None = None
-        self._started_calls: set[str] = set()
+        self.started_calls: dict[str, e.ToolStarted] = {}
+        self.remote_tasks: dict[str, str] = {}
+        self.waiting = Waiting()
+        self.aborted = False
+        self.escalated = False
+        """A guardrail escalated the last answer."""
+        self.prepared: e.RequestPrepared | None = None
+        self.seconds = 0.0
+        """How long it has run, not counting the time between a stop and a resume."""
 
     @property
     def calls_to_make(self) -> list[ToolCall]:
-        if not self.response or self.response.finish != "tool_calls":
+        if not self.response or self.response.finish != "tool_calls" or self.aborted:
             return []
-        return [call for call in self.conversation.open_calls.values() if call.name != self.started.finishing_tool]
+        calls, finishing = self.conversation.open_calls.values(), self.started.finishing_tool
+        return [call for call in calls if call.name != finishing and call.id not in self.waiting.calls]
 
     def apply(self, event: e.Recorded) -> None:
+        if self.events and not self.ended and not isinstance(event, e.RunResumed | e.CallResolved):
+            self.seconds += max(0, event.at - self.events[-1].at)
         self.events.append(event)
         self._count(event)
+        self.waiting.apply(event)
         match event:
             case e.ModelRequested():
                 self.requested = event
@@ -61,10 +75,12 @@ class State:
             case e.ModelResponded():
                 self._respond(event)
             case e.ToolStarted():
-                self._started_calls.add(event.call_id)
+                self.started_calls[event.call_id] = event
             case e.ToolFinished():
                 self.calls.add(self.conversation.open_calls[event.call_id], event.outcome)
                 self.conversation.add_finished(event)
+                if child := self.children.get(f"{self.started.run_id}/{event.call_id}"):
+                    self.calls.unknown |= child.unknown_calls()
             case e.RunStarted():
                 self.started = event
                 self.conversation.add_prompt(event.prompt, keep_remarks=not event.guarded)
@@ -87,7 +103,20 @@ class State:
                 child.apply(event.event)
                 self.calls.unknown |= child.calls.unknown
             case e.RunEnded():
-                self._end(event)
+                self.ended = event
+            case e.RunResumed():
+                self._resume()
+            case e.RequestPrepared():
+                self.prepared = event
+            case e.RemoteTaskStarted():
+                self.remote_tasks[event.call_id] = event.task_id
+            case e.GuardrailEscalation():
+                self.escalated = True
+
+    def with_descendants(self) -> "Iterator[State]":
+        yield self
+        for child in self.children.values():
+            yield from child.with_descendants() if child.events else ()
 
     def child(self, run_id: str) -> "State":
         if run_id not in self.children:
@@ -106,6 +135,8 @@ class State:
                 self.spending.settle(failed)
             case e.ToolFinished() as finished:
                 self.media += finished.media
+            case e.CallResolved(outcome="abort"):
+                self.aborted = True
             case e.EndpointObserved(observation=seen):
                 self.evidence[seen["endpoint"], seen["observed_at"]] = seen
 
@@ -113,6 +144,7 @@ class State:
         self.turns += 1
         self.retries = []
         self.response = event
+        self.escalated = False
         self.calls.next_turn()
         finishes = any(call.name == self.started.finishing_tool for call in event.tool_calls)
         self.answer_pending = event.finish != "tool_calls" or finishes
@@ -137,26 +169,80 @@ class State:
         if not self.conversation.open_calls:
             self.conversation.add_feedback(event.feedback)
         for call in list(self.conversation.open_calls.values()):
-            self._close(call, event.feedback, "error")
+            self.conversation.add_result(ToolResult(call.id, call.name, event.feedback, "error"))
         self.conversation.withdraw_reply(self.started.finishing_tool)
 
-    def _end(self, event: e.RunEnded) -> None:
-        self.ended = event
-        accepted = event.status in e.OK_STATUSES
-        for call in list(self.conversation.open_calls.values()):
+    def _resume(self) -> None:
+        self.ended, self.retries, self.waiting.calls = None, [], {}
+        for state in self.with_descendants():
+            state.spending.in_flight = 0  # A request that was in flight is lost, and keeps its reservation.
+        if (
+            self.answer_pending
+            and self.response
+            and self.response.finish == "length"
+            and self.requested
+            and self.requested.clamped_by
+        ):
+            self.conversation.drop_reply()  # A limit cut it off, and may since have been raised.
+            self.answer_pending, self.response, self.baseline = False, None, None
+
+    def closed_conversation(self) -> Conversation:
+        """The conversation as a chat would go on from it. The run's own stays open, in case the run resumes."""
+        closed, accepted = self.conversation.copy(), bool(self.ended and self.ended.status in e.OK_STATUSES)
+        for call in self.conversation.open_calls.values():
             if accepted:
-                self._close(call, "Accepted.", "ok")
-            elif call.id in self._started_calls:
-                self._close(call, INTERRUPTED, "unknown")
+                closed.add_result(ToolResult(call.id, call.name, "Accepted."))
+            elif call.id in self.started_calls:
+                closed.add_result(ToolResult(call.id, call.name, INTERRUPTED, "unknown"))
             else:
-                self._close(call, "The call was not made: the run ended first.", "not_run")
+                closed.add_result(
+                    ToolResult(call.id, call.name, "The call was not made: the run ended first.", "not_run")
+                )
         refused = self.response and self.response.finish == "refusal"
         if self.answer_pending and self.started.holds_answers and not (accepted or refused):
-            self.conversation.withdraw_reply(self.started.finishing_tool)
+            closed.withdraw_reply(self.started.finishing_tool)
+        return closed
 
-    def _close(self, call: ToolCall, text: str, outcome: Outcome) -> None:
-        self.calls.add(call, outcome)
-        self.conversation.add_result(ToolResult(call.id, call.name, text, outcome))
+    def unknown_calls(self) -> dict[bytes, ToolCall]:
+        """Calls that may or may not have taken effect, those still in flight here and below included."""
+        in_flight = [
+            call
+            for state in self.with_descendants()
+            for call in state.conversation.open_calls.values()
+            if call.id in state.started_calls
+        ]
+        return self.calls.unknown | {call_identity(call): call for call in in_flight}
+
+    def waits(self, *, decided: bool = False) -> list[Wait]:
+        """What waits for a person, here and in sub-agents. `decided` includes what has its answer already."""
+        return [
+            Wait(
+                f"{state.started.run_id}/{it.call_id}"[len(self.started.run_id) + 1 :],
+                it.kind,
+                it.name,
+                it.arguments,
+                it.message,
+                it.answer,
+                is_decided,
+            )
+            for state in self.with_descendants()
+            for it in state._own_waits()
+            if not (is_decided := state.waiting.is_decided(it)) or decided
+        ]
+
+    def _own_waits(self) -> list[e.CallWaiting]:
+        if self.ended and not self.ended.resumable:
+            return []
+        # After a crash, a person may resolve a call before any resume has noticed it.
+        in_doubt = {
+            call.call_id: e.CallWaiting(call.call_id, "unknown", call.name, call.arguments, IN_DOUBT)
+            for call in map(self.started_calls.get, self.conversation.open_calls)
+            if call
+            and not call.idempotent
+            and call.call_id not in self.remote_tasks
+            and f"{self.started.run_id}/{call.call_id}" not in self.children
+        }
+        return [wait for wait in (in_doubt | self.waiting.calls).values() if wait.kind != "sub_agent"]
 
     def result(self, output: Any = None) -> Result[Any]:
         assert self.ended
@@ -173,7 +259,7 @@ class State:
             confidence=self.ended.confidence,
             turns=self.turns,
             retry_count=self.retry_count,
-            guardrails_passed=answer is not None or not guarded,
+            guardrails_passed=(answer is not None and not self.escalated) or not guarded,
             usage=self.spending.usage,
             cost_usd=self.spending.cost_usd,
             unreported_usd=self.spending.unreported_usd,
@@ -181,6 +267,23 @@ class State:
             events=self.events,
             # Redacting a secret from a report changes its digest.
             evidence=[Observation.from_data(data, check_digest=False) for data in self.evidence.values()],
+            waiting_for=self.waits() if self.ended.status == "paused" else [],
             _output=output,
-            _messages=tuple(self.conversation.accepted()),
+            _messages=tuple(self.closed_conversation().accepted()),
         )
+
+
+def fold(events: Sequence[e.Recorded], earlier: State | None = None, history: Sequence[Message] = ()) -> State:
+    """The state after these events. `earlier` is the state of the chat's send before."""
+    if events and isinstance(events[0], e.RunStarted):
+        history = events[0].history
+    if earlier:
+        state = State(
+            Conversation([*earlier.closed_conversation().history(), *history], earlier.conversation.whole_results)
+        )
+        state.calls.unknown |= earlier.unknown_calls()
+    else:
+        state = State(Conversation(history))
+    for event in events:
+        state.apply(event)
+    return state

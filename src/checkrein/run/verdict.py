@@ -3,7 +3,17 @@
 from ..answer.finishing import Proposal
 from ..answer.guardrails import Verdict, verdict_of
 from ..answer.output import InvalidAnswer
-from ..events import OK_STATUSES, AnswerRejected, ModelResponded, RejectionCause, TextDelta
+from ..errors import RunConflict
+from ..events import (
+    OK_STATUSES,
+    AnswerRejected,
+    ApprovalDecided,
+    CallWaiting,
+    ModelResponded,
+    RejectionCause,
+    Status,
+    TextDelta,
+)
 from ..messages import Media, ToolCall
 from ..tasks import together
 from .budget import LimitHit
@@ -39,7 +49,7 @@ async def _weigh(run: Run, response: ModelResponded) -> None:
     _check_siblings(run, response)
     if not call and finishing.completion.grade(text, signalled=False, confidence=None).status == "low_confidence":
         _retry(run, "completion", rules.on_low.max_retries, f"The task is not finished. {finishing.instruction}")
-        return run.end("low_confidence", "The model never signalled that the task was complete.", confidence=0)
+        return run.end("low_confidence", "The model never signalled that the task was complete.", confidence=0.0)
     try:
         if not (call or text.strip() or any(isinstance(part, Media) for part in response.message.content)):
             raise InvalidAnswer("The reply is empty.")
@@ -55,6 +65,9 @@ async def _weigh(run: Run, response: ModelResponded) -> None:
 async def _conclude(run: Run, proposal: Proposal, graded_text: str) -> None:
     completion, confidence = run.plan.finishing.completion, proposal.confidence
     status, escalate_to = completion.grade(graded_text, signalled=proposal.signalled, confidence=confidence)
+    wait_id = f"answer_{run.state.turns}"
+    if isinstance(decided := run.decision(wait_id), ApprovalDecided):
+        return _obey(run, decided, proposal)
     if status == "low_confidence":
         on_low = completion.grading.on_low
         advice = on_low.feedback or "Check your work, with the tools if they help, and finish again."
@@ -63,19 +76,50 @@ async def _conclude(run: Run, proposal: Proposal, graded_text: str) -> None:
     if verdict.action == "retry":
         feedback = f"The answer was rejected:\n{verdict.reasons}\nGive a whole new answer that fixes this."
         _retry(run, "guardrail", run.plan.settings.guardrail_retries, feedback)
-    if not verdict.passed:
-        reason = f"The answer did not pass its guardrails:\n{verdict.reasons}"
-        return run.end("escalated" if verdict.action == "escalate" else "failed", reason, confidence=confidence)
     reason = ""
-    if status not in OK_STATUSES or status == "flagged_for_review":
+    if not verdict.passed:
+        status = "escalated" if verdict.action == "escalate" else "failed"
+        reason = f"The answer did not pass its guardrails:\n{verdict.reasons}"
+    elif status not in OK_STATUSES or status == "flagged_for_review":
         reason = f"The model's confidence was {confidence:.2f}." + (
             f" Escalate to {escalate_to}." if escalate_to else ""
         )
+    if status == "escalated" and run.family.log:
+        return run.note(CallWaiting(wait_id, "answer", "", {}, reason, proposal.text))
     if status in OK_STATUSES:
-        run.output = proposal.output
-        if run.reader and proposal.text and (run.plan.holds_answers or proposal.signalled):
-            run.reader.put(TextDelta(proposal.text))
-    return run.end(status, reason, proposal.text, confidence)
+        return _accept(run, status, reason, proposal)
+    return run.end(status, reason, proposal.text if verdict.passed else None, confidence)
+
+
+def _obey(run: Run, decision: ApprovalDecided, proposal: Proposal) -> None:
+    """A person has read an escalated answer."""
+    if decision.approved:
+        return _accept(run, "explicit_completion" if proposal.signalled else "natural_completion", "", proposal)
+    if decision.note:
+        raise _Rejected("person", f"A person rejected the answer: {decision.note}")
+    return run.end("failed", "A person rejected the answer.", confidence=proposal.confidence)
+
+
+def _accept(run: Run, status: Status, reason: str, proposal: Proposal) -> None:
+    run.output = proposal.output
+    if (show := run.reader) and proposal.text and (run.plan.holds_answers or proposal.signalled):
+        show(TextDelta(proposal.text))
+    run.end(status, reason, proposal.text, proposal.confidence)
+
+
+def restore_output(run: Run) -> None:
+    """Give a run that was saved as ok its output again, in the caller's type."""
+    state, finishing = run.state, run.plan.finishing
+    if state.response and state.ended and state.ended.status in OK_STATUSES:
+        call = next(iter(state.conversation.open_calls.values()), None)
+        try:
+            run.output = (
+                finishing.from_call(call) if call else finishing.from_text(state.response.message.answer)
+            ).output
+        except InvalidAnswer as error:
+            raise RunConflict(
+                f"The saved result of the run {run.id!r} no longer fits the output type: {error}"
+            ) from None
 
 
 def _check_siblings(run: Run, response: ModelResponded) -> None:

@@ -15,6 +15,7 @@ from ..messages import Outcome
 from ..run.context import current_call
 from ..run.loop import execute
 from ..run.plan import SPAWN, Plan
+from ..run.waits import Pause
 from ..schemas import Schema
 from ..settings import Limits
 from .base import Returned, Tool
@@ -53,7 +54,7 @@ def spawn_tool() -> Tool:
 
 def _tool(name: str, description: str, properties: dict[str, Any], **options: Any) -> Tool:
     schema = {"type": "object", "properties": properties, "required": ["prompt"], "additionalProperties": False}
-    return Tool(name, description, schema, checker=Schema(schema), **options)
+    return Tool(name, description, schema, checker=Schema(schema), delegates=True, **options)
 
 
 async def _spawn(arguments: dict[str, Any]) -> Returned:
@@ -74,6 +75,8 @@ async def _run_child(plan: Plan, prompt: str, about: dict[str, Any]) -> Returned
         result = await execute(child)
     except ProviderError:
         result = child.result()
+    if result.status == "paused":
+        raise Pause("sub_agent", result.reason)
     # Only the first line of a reason: the rest may be a diff of text that the model must not see.
     report = {
         **about,

@@ -62,6 +62,8 @@ class Tool(ToolSpec):
     ask: bool = False
     server: str | None = None
     source: Source | None = None
+    delegates: bool = False
+    """It runs a sub-agent."""
     built_in: bool = False
 
     def __repr__(self) -> str:

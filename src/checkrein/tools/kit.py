@@ -25,8 +25,10 @@ class Kit:
             raise SetupError("tools must be a list, even of one.")
         self.local: list[Tool] = []
         self.servers: list[MCPSettings | A2ASettings] = []
-        self.sub_agents: list[Plan] = []
+        self.sub_agents: dict[str, Plan] = {}
         self.complete_named = False
+        self.root: str | None = None
+        """Where the file tools work, if there are any."""
         self._settings = settings
         self._folders = [skill.folder for skill in skills if skill.folder]
         self._protect = [
@@ -46,9 +48,9 @@ class Kit:
         if isinstance(given, MCPSettings | A2ASettings):
             self.servers.append(given)
         elif isinstance(plan := getattr(target, "_plan", None), Plan):
-            self.sub_agents.append(plan)
             named: dict[str, Any] = {"name": plan.settings.name, "description": plan.settings.description}
             self.local.append(agent_tool(plan, FunctionOptions(**named | options.model_dump(exclude_unset=True))))
+            self.sub_agents[self.local[-1].name] = plan
         elif isinstance(target, str):
             self._add_builtin(target, options)
         elif callable(target):
@@ -59,7 +61,7 @@ class Kit:
             )
 
     def _add_builtin(self, written: str, options: FunctionOptions) -> None:
-        from .builtins.catalog import builtin_name, builtin_tool
+        from .builtins.catalog import FILE_TOOLS, builtin_name, builtin_tool
         from .builtins.workspace import Workspace
 
         name, changes = builtin_name(written), options.model_dump(exclude_unset=True)
@@ -71,6 +73,7 @@ class Kit:
             self.complete_named = True
         elif changes or not any(tool.built_in and tool.name == name for tool in self.local):
             workspace = Workspace(root, readable=self._folders, protected=[root / path for path in self._protect])
+            self.root = str(workspace.root) if name in FILE_TOOLS else self.root
             self.local.append(replace(builtin_tool(name, workspace), **changes))
 
     def _ask_about(self, written: str) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import re
-import uuid
+import time
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
@@ -15,19 +15,20 @@ from a2a.types import CancelTaskRequest, GetTaskRequest, Message, Part, Role, Se
 from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 
 from ...errors import ServerError
+from ...events import RemoteTaskStarted
 from ...messages import UNKNOWN_OUTCOME
 from ...preflight import interfaces
 from ...redaction import public_url
 from ...remote.http import ServerClient, never_sent
 from ...remote.lock import Offer
 from ...remote.server import Server
+from ...run.context import current_call, idempotency_key
 from ...schemas import Schema
 from ..base import Returned, Source, Tool
 from .progress import Progress
 from .settings import A2ASettings
 
 _FIRST_POLL, _SLOWEST_POLL = 0.05, 2.0
-_MOST_FAILED_POLLS = 5
 _CANCEL_WAIT = 3.0
 _SCHEMA = {
     "type": "object",
@@ -90,19 +91,22 @@ class A2AConnection:
         ]
 
     async def _call(self, text: str, task_id: str | None) -> Returned:
+        run, call = current_call.get()
+        known = run.state.remote_tasks.get(call.id)  # The message went out before a crash.
         try:
-            earlier = await self._task(task_id) if task_id else None
+            earlier = await self._task(task_id) if task_id and not known else None
         except Exception as error:
             return Returned(f"The message was not sent, as its task could not be found: {_words(error)}.", "not_run")
         progress = Progress(earlier)
+        progress.task_id = known or progress.task_id
         try:
-            return await self._follow(text, progress)
+            return await (self._poll(progress) if known else self._follow(text, progress))
         except asyncio.CancelledError:
             await self._cancel(progress)
             raise
 
     async def _follow(self, text: str, progress: Progress) -> Returned:
-        message = Message(message_id=str(uuid.uuid4()), role=Role.ROLE_USER, parts=[Part(text=text)])
+        message = Message(message_id=idempotency_key(), role=Role.ROLE_USER, parts=[Part(text=text)])
         message.task_id, message.context_id = progress.task_id, progress.context_id
         request = SendMessageRequest(message=message)
         heard = False
@@ -111,6 +115,7 @@ class A2AConnection:
                 async for event in events:
                     heard = True
                     progress.add(event)
+                    _remember(progress)
                     if progress.is_over:
                         return progress.returned()
         except Exception as error:
@@ -121,16 +126,27 @@ class A2AConnection:
         return await self._poll(progress)
 
     async def _poll(self, progress: Progress) -> Returned:
-        delay, failures = _FIRST_POLL, 0
+        """Until the task ends or the call's deadline comes: an outage may pass, and the task with it."""
+        delay, seen, seen_at = _FIRST_POLL, None, time.monotonic()
         while not progress.is_over:
             await asyncio.sleep(delay)
             delay = min(delay * 1.5, _SLOWEST_POLL)
             try:
-                progress.add_task(await self._task(progress.task_id))
-                failures = 0
+                progress.add_task(task := await self._task(progress.task_id))
+                _remember(progress)
+                if task != seen:
+                    seen, seen_at = task, time.monotonic()
+            except (A2AClientError, InternalError, httpx2.HTTPError):
+                pass
             except Exception as error:
-                if (failures := failures + 1) > _MOST_FAILED_POLLS:
-                    return _failure(error, sent=True)
+                await self._cancel(progress)
+                return _failure(error, sent=True)
+            if (most := self._settings.idle_timeout) and time.monotonic() - seen_at > most:
+                await self._cancel(progress)
+                return Returned(
+                    f"The task made no progress for {most:g} s. {UNKNOWN_OUTCOME}\n{progress.returned().text}",
+                    "unknown",
+                )
         return progress.returned()
 
     async def _task(self, task_id: str) -> Task:
@@ -142,6 +158,12 @@ class A2AConnection:
             with suppress(Exception):
                 async with asyncio.timeout(_CANCEL_WAIT):
                     await self._client.cancel_task(CancelTaskRequest(id=progress.task_id))
+
+
+def _remember(progress: Progress) -> None:
+    run, call = current_call.get()
+    if progress.has_begun and call.id not in run.state.remote_tasks:
+        run.note(RemoteTaskStarted(call.id, progress.task_id))
 
 
 def _failure(error: Exception, *, sent: bool) -> Returned:

@@ -1,6 +1,8 @@
 """Folds all that an A2A agent sends about one message into one result, with no I/O."""
 
+import re
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 from a2a.types import Message, Part, Role, StreamResponse, Task, TaskState, TaskStatus
@@ -30,7 +32,14 @@ class Progress:
             {one.message_id for one in (*earlier.history, earlier.status.message)} if earlier else set()
         )
         self._messages: dict[str, list[Part]] = {}
-        self._artifacts: dict[str, list[Part]] = {}
+        self._artifacts: dict[str, list[list[Part]]] = {}
+        """Each artifact's chunks."""
+        self._old_artifacts = list(earlier.artifacts) if earlier else []
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a task has taken this message up."""
+        return self._status is not None
 
     @property
     def is_over(self) -> bool:
@@ -44,7 +53,7 @@ class Progress:
             case "message":
                 self.context_id = event.message.context_id or self.context_id
                 self._add_message(event.message)
-                self._answered = self._status is None  # Within a task, only the task's own state ends it.
+                self._answered = True  # The SDKs end the exchange on a message, whatever state a task was left in.
             case "status_update":
                 self.task_id, self.context_id = event.status_update.task_id, event.status_update.context_id
                 self._set_status(event.status_update.status)
@@ -53,16 +62,20 @@ class Progress:
                 self.task_id = update.task_id
                 if not update.append or update.artifact.artifact_id not in self._artifacts:
                     self._artifacts[update.artifact.artifact_id] = []
-                self._artifacts[update.artifact.artifact_id] += update.artifact.parts
+                self._artifacts[update.artifact.artifact_id].append(list(update.artifact.parts))
 
     def add_task(self, task: Task) -> None:
         self.task_id, self.context_id = task.id, task.context_id
         for message in task.history:
             if message.role == Role.ROLE_AGENT:
                 self._add_message(message)
-        self._artifacts |= {one.artifact_id or str(n): list(one.parts) for n, one in enumerate(task.artifacts)}
+        for number, artifact in enumerate(task.artifacts):
+            if artifact not in self._old_artifacts:
+                self._artifacts[artifact.artifact_id or str(number)] = _chunks(artifact.parts)
         # Until the agent picks a follow-up up, the task still shows the question that the follow-up answers.
-        if task.status != self._earlier_status:
+        old, now = self._earlier_status, task.status
+        is_new_question = bool(now.message.parts) and now.message.message_id not in self._old_messages
+        if not old or (old.state, old.timestamp) != (now.state, now.timestamp) or is_new_question:
             self._set_status(task.status)
 
     def _set_status(self, status: TaskStatus) -> None:
@@ -75,8 +88,8 @@ class Progress:
 
     def returned(self) -> Returned:
         media: list[Media] = []
-        texts = [_read_parts(parts, "\n", media) for parts in self._messages.values()]
-        texts += [_read_parts(parts, "", media) for parts in self._artifacts.values()]  # Chunks split words.
+        texts = [_read_parts(parts, media) for parts in self._messages.values()]
+        texts += ["".join(_read_parts(chunk, media) for chunk in chunks) for chunks in self._artifacts.values()]
         state = self._status.state if self._status else None
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             texts.append(f'[The agent needs more input. To answer, call this tool with task_id "{self.task_id}".]')
@@ -85,7 +98,27 @@ class Progress:
         return Returned("\n".join(filter(None, texts)), "error" if state in _FAILURES else "ok", tuple(media))
 
 
-def _read_parts(parts: Iterable[Part], separator: str, media: list[Media]) -> str:
+def _chunks(parts: Iterable[Part]) -> list[list[Part]]:
+    """A stored artifact does not say which parts were chunks of one text. Those that plainly run on are taken to be."""
+    chunks: list[list[Part]] = []
+    for part in parts:
+        before = chunks[-1][-1].text if chunks else ""
+        if not chunks or (before and (before[-1].isspace() or re.match(r"[\s.,;:!?a-z]", part.text))):
+            chunks.append([])
+        chunks[-1].append(part)
+    return chunks
+
+
+def _whole_numbers(value: Any) -> Any:
+    """The SDK holds every number as a float."""
+    if isinstance(value, dict):
+        return {key: _whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_whole_numbers(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _read_parts(parts: Iterable[Part], media: list[Media]) -> str:
     texts = []
     for part in parts:
         mime_type = part.media_type.partition(";")[0].strip().lower() or "application/octet-stream"
@@ -93,11 +126,11 @@ def _read_parts(parts: Iterable[Part], separator: str, media: list[Media]) -> st
             case "text":
                 texts.append(part.text)
             case "data":
-                texts.append(f"\n{msgspec.json.encode(MessageToDict(part.data)).decode()}\n")
+                texts.append(msgspec.json.encode(_whole_numbers(MessageToDict(part.data))).decode())
             case "url":
                 media.append(Media(b"", mime_type, part.filename or None, part.url))
             case "raw":
                 media.append(Media(part.raw, mime_type, part.filename or None))
                 if mime_type.startswith("text/") or mime_type == "application/json":  # Any model can read these.
-                    texts.append(f"\n[File {part.filename}]\n{part.raw.decode('utf-8-sig', 'replace')}\n")
-    return separator.join(texts).strip("\n")
+                    texts.append(f"[File {part.filename}]\n{part.raw.decode('utf-8-sig', 'replace')}")
+    return "\n".join(texts)

@@ -29,7 +29,10 @@ def _loaded(given: Any, info: ValidationInfo) -> Any:
 
 def _key_set(given: Any, info: ValidationInfo) -> Any:
     keys = _loaded(given, info)
-    return keys.get("keys", [keys]) if isinstance(keys, Mapping) else keys
+    keys = keys.get("keys", [keys]) if isinstance(keys, Mapping) else keys
+    if not keys and given != ():
+        raise ValueError("holds no key, so no signature would be required")
+    return keys
 
 
 class A2ASettings(ServerSettings):
@@ -46,7 +49,7 @@ class A2ASettings(ServerSettings):
     idempotent: bool = False
     """A message may be repeated after a call whose outcome is unknown."""
     idle_timeout: Seconds | None = None
-    """The longest silence in a reply, in seconds. By default, only `timeout` applies."""
+    """The longest that a task may show no progress, in seconds. By default, only `timeout` applies."""
 
     @model_validator(mode="after")
     def _has_an_address(self) -> Self:

@@ -106,7 +106,7 @@ class SearchTools:
             elif entry.is_symlink():
                 with contextlib.suppress(ToolError):
                     yield from [path] if self._workspace.resolve(str(path)).is_file() else []
-            elif entry.is_file():
+            elif entry.is_file() and not self._workspace.is_journal(entry.path):
                 yield path
 
 

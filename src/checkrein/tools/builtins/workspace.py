@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from ...errors import ToolError
+from ...run.context import current_call
 
 LARGEST_READ = 50 * 2**20
 # Searched in the path below the root. `.git` holds credentials, and hooks that git would run.
@@ -35,11 +36,15 @@ class Workspace:
         root = next((root for root in roots if path.is_relative_to(root)), None)
         if root is None:
             raise ToolError(f"{written} is outside the folder that you may use.")
-        if is_secret(path.relative_to(root).as_posix()) or is_secret(Path(written).name):
+        if is_secret(path.relative_to(root).as_posix()) or is_secret(Path(written).name) or self.is_journal(str(path)):
             raise ToolError(f"{written} may hold secrets, and cannot be used.")
         if to_change and any(path.is_relative_to(protected) for protected in self.protected):
             raise ToolError(f"{written} is part of your own set-up, and cannot be changed.")
         return path
+
+    def is_journal(self, path: str) -> bool:
+        journal = current_call.get().run.lineage[-1].plan.journal
+        return bool(journal) and path in (f"{journal}{suffix}" for suffix in ("", "-wal", "-shm", "-journal"))
 
     def shown(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()

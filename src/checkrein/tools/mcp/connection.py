@@ -16,6 +16,7 @@ from ...messages import UNKNOWN_OUTCOME
 from ...remote.http import never_sent
 from ...remote.lock import Offer
 from ...remote.server import Server
+from ...run.context import idempotency_key
 from ...schemas import Schema
 from ...tasks import Owned, root_cause
 from ..base import Returned, Source, Tool
@@ -25,6 +26,7 @@ from .process import ServerProcess
 from .settings import MCPSettings
 
 MOST_TOOLS = 10_000
+_MANY_TOOLS = 50  # Listing more than this is slow, so it is done before a call and not after it too.
 _QUICK_LOOK = 5.0  # Seconds. A server that is slow to list its tools must not hold up the next model call.
 
 
@@ -70,6 +72,8 @@ class MCPConnection:
         self._session = _Session(server, settings)
         self._renewing = asyncio.Lock()
         self._definitions: dict[str, Any] = {}
+        self._compared = self._session
+        self._is_large = False
         self._changed: set[str] = set()
         self._looking = asyncio.Lock()
         self._looks_begun = 0
@@ -82,6 +86,7 @@ class MCPConnection:
         """The allowed tools, once the server is up."""
         _, listed = await self._session.owned.get()
         offered = {tool.name: tool for tool in listed}
+        self._is_large = len(listed) > _MANY_TOOLS
         self._definitions = {name: _definition(offered[name]) for name in _allowed(self._settings, list(offered))}
         return [self._tool(offered[name]) for name in self._definitions]
 
@@ -91,7 +96,7 @@ class MCPConnection:
 
     async def changed(self, *, look: bool, patient: bool = False) -> set[str] | None:
         """A server need not announce a change, and one that means harm will not, so it is asked."""
-        if not (look or self._session.announced_change):
+        if not (patient or (look and not self._is_large) or self._session.announced_change):
             return self._changed
         needed = self._looks_begun + 1
         await asyncio.sleep(0)  # The other calls of this turn arrive, and one listing serves them all.
@@ -110,14 +115,18 @@ class MCPConnection:
         client, _ = await session.owned.get()
         session.announced_change = False
         try:
-            now = {tool.name: _definition(tool) for tool in await _list_tools(client) if tool.name in self._definitions}
+            listed = await _list_tools(client)
         except (SessionNotFoundError, ConnectionClosedError) as error:
             session.lost |= isinstance(error, SessionNotFoundError) or not self._settings.url
             if not may_retry:
                 raise
             return await self._look(may_retry=False)
+        return self._compare(session, listed)
+
+    def _compare(self, session: _Session, listed: list[types.Tool]) -> None:
+        now = {tool.name: _definition(tool) for tool in listed if tool.name in self._definitions}
         self._changed = {name for name, definition in self._definitions.items() if now.get(name) != definition}
-        return None
+        self._compared = session
 
     def _tool(self, listed: types.Tool) -> Tool:
         server = self._settings
@@ -151,12 +160,17 @@ class MCPConnection:
 
     async def _call(self, name: str, arguments: dict[str, Any], *, may_resend: bool = True) -> Returned:
         session = await self._live_session()
+        key: Any = {"checkrein/idempotencyKey": idempotency_key()}
         try:
-            client, _ = await session.owned.get()
+            client, listed = await session.owned.get()
         except CheckreinError as error:
             return Returned(f"The call was not made. {error}", "not_run")
+        if session is not self._compared:  # A new session may be with a new version of the server.
+            self._compare(session, listed)
+        if name in self._changed:
+            return Returned("The call was not made: the tool's definition has changed.", "not_run")
         try:
-            return read_result(await client.call_tool(name, arguments))
+            return read_result(await client.call_tool(name, arguments, meta=key))
         except SessionNotFoundError:  # The server did not act, so a new session may carry the same call.
             session.lost = True
             if may_resend:

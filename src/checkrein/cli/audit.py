@@ -1,0 +1,106 @@
+"""`checkrein runs` and `checkrein show`."""
+
+import json
+import sys
+import time
+from collections.abc import Callable
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any, TypeVar, get_args
+
+import msgspec
+
+from ..errors import SetupError, did_you_mean
+from ..events import Status
+from ..journal import saved, store
+from ..terminal import inert, inert_json
+from ..threads import run_blocking
+from .journals import chosen_journal, journal_option
+from .page import page
+from .timeline import dollars, rows_of
+from .view import brief, describe_waits
+
+T = TypeVar("T")
+
+
+def _in_journal(path: Path, work: Callable[[Connection], T], *, writes: bool = False) -> T:
+    async def ask() -> T:
+        async with saved.open_existing(path) as database:
+            return await (database.write if writes else database.read)(work)
+
+    return run_blocking(ask())
+
+
+def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bool) -> None:
+    statuses = [*get_args(Status), "running", "interrupted"]
+    if status and (status := status.lower()) not in statuses:
+        raise SetupError(f"There is no status {status!r}.{did_you_mean(status, statuses)}")
+    path = chosen_journal(journal)
+    runs = _in_journal(path, partial(store.recent, most=most, status=status)) if journal or path.exists() else []
+    if as_json:
+        print(inert_json(json.dumps(runs)))
+        return
+    table = [
+        [
+            brief(run["id"]),
+            run["status"],
+            _when(run["created"]),
+            str(run["turns"] or 0),
+            dollars(run["cost_usd"]),
+            brief(run["prompt"] or "")[:50],
+        ]
+        for run in runs
+    ]
+    if not table:
+        print("No runs.", file=sys.stderr)
+        return
+    table.insert(0, ["ID", "STATUS", "STARTED", "TURNS", "COST", "PROMPT"])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    print(inert("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)))
+
+
+def prune_runs(journal: str | None, days: float, *, unfinished: bool) -> None:
+    work = partial(store.prune, before=time.time() - days * 86_400, unfinished=unfinished)
+    print(f"Runs deleted: {_in_journal(chosen_journal(journal), work, writes=True):,}.", file=sys.stderr)
+
+
+def verify(run_id: str, journal: str | None) -> int:
+    def check(db: Connection) -> tuple[str | None, str]:
+        return store.first_break(db, run_id), store.summary(db, run_id)["last_hash"]
+
+    problem, last_hash = _in_journal(chosen_journal(journal), check)
+    print(inert(f"The chain is broken. {problem}") if problem else f"The chain is whole. Its last hash is {last_hash}.")
+    return 1 if problem else 0
+
+
+def show(run_id: str, journal: str | None, form: str) -> None:
+    def read(db: Connection) -> tuple[dict[str, Any], str | None]:
+        return store.summary(db, run_id), store.first_break(db, run_id)
+
+    path = chosen_journal(journal)
+    about, problem = _in_journal(path, read)
+    state = run_blocking(saved.read_state(path, run_id, verified=False))  # A damaged run is the one to look at.
+    if form == "json":
+        more = {"usage": state.spending.usage, "broken": problem, "waiting_for": state.waits(), "events": state.events}
+        print(inert_json(msgspec.json.encode({"run_id": run_id, **about, **more}).decode()))
+        return
+    spent = f"{state.turns} turns · {state.spending.usage.total_tokens:,} tokens · {dollars(state.spending.cost_usd)}"
+    lines = [f"{about['status']} · {about['model']} · {_when(about['created'])} · {spent}"]
+    lines += [f"The hash chain is broken. {problem}"] if problem else []
+    if form == "html":
+        print(page(f"Run {run_id}", lines, rows_of(state.events)), end="")
+        return
+    for row in rows_of(state.events):
+        detail = row.detail if row.tone == "wait" else brief(row.detail)  # What a person must judge is shown whole.
+        indent = " " * (16 + 2 * row.depth)
+        lines.append(f"{row.number:4} {row.seconds:8.2f}s  {'  ' * row.depth}{brief(row.title)}")
+        lines += [f"{indent}  {line}" for line in detail.split("\n") if detail]
+    if about["status"] != "running" and (waits := state.waits()):
+        lines += ["", describe_waits(waits, run_id, journal_option(path))]
+    print(inert("\n".join([f"Run {run_id}", *lines])))
+
+
+def _when(at: float) -> str:
+    return f"{datetime.fromtimestamp(at):%Y-%m-%d %H:%M:%S}"

@@ -1,0 +1,103 @@
+"""A saved run as rows that a person can read."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from .. import events as e
+from ..terminal import shown_arguments
+
+
+class Row(NamedTuple):
+    number: int
+    seconds: float
+    depth: int
+    """0 for the run itself, and more for its sub-agents and judges."""
+    title: str
+    detail: str
+    tone: str
+    """good, bad, wait or plain."""
+
+
+def rows_of(events: list[e.Recorded]) -> Iterator[Row]:
+    for number, event in enumerate(events, 1):
+        depth, inner = 0, event
+        while isinstance(inner, e.SubAgentEvent):
+            depth, inner = depth + 1, inner.event
+        if said := _describe(inner):
+            yield Row(number, event.at - events[0].at, depth, *said)
+
+
+def dollars(cost_usd: float | None) -> str:
+    return "no price" if cost_usd is None else f"${cost_usd:.4f}"
+
+
+def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
+    match event:
+        case e.RunStarted():
+            return f"started on {event.model}", event.prompt.text, "plain"
+        case e.RunResumed():
+            return "resumed", "", "plain"
+        case e.ModelRequested():
+            return (
+                f"turn {event.turn}" + (f", reserving {dollars(event.reserved_usd)}" if event.reserved_usd else ""),
+                "",
+                "plain",
+            )
+        case e.ModelResponded():
+            spent = f"{event.usage.input_tokens:,} in, {event.usage.output_tokens:,} out, {dollars(event.cost_usd)}"
+            calls = [f"Calls {call.name} {shown_arguments(call.arguments)}" for call in event.tool_calls]
+            said = [event.thinking and f"Thinks: {event.thinking}", event.text, *calls]
+            return f"model: {event.finish} ({spent})", "\n".join(filter(None, said)), "plain"
+        case e.RequestFailed():
+            return "request failed", event.reason, "bad"
+        case e.ToolStarted():
+            return f"{event.call_id} {event.name} sent", "", "plain"
+        case e.ToolFinished():
+            media = "".join(f"\n[{one.mime_type}, {len(one.data):,} bytes]" for one in event.media)
+            return (
+                f"{event.call_id} {event.name}: {event.outcome}",
+                event.text + media,
+                "good" if event.outcome == "ok" else "bad",
+            )
+        case e.EndpointObserved():
+            checks = [f"{check['name']}: {check['status']}" for check in event.observation["checks"]]
+            return (
+                f"evidence on {event.server}",
+                "\n".join([event.decision, *checks]),
+                "good" if event.allowed else "bad",
+            )
+        case e.ToolWithheld():
+            return f"{event.name} withheld", event.reason, "bad"
+        case e.CallWaiting():
+            return (
+                f"{event.call_id} waits ({event.kind})",
+                "\n".join(filter(None, [event.message, event.answer])),
+                "wait",
+            )
+        case e.ApprovalDecided():
+            return (
+                f"{event.call_id} {'approved' if event.approved else 'denied'}",
+                event.note,
+                "good" if event.approved else "bad",
+            )
+        case e.QuestionAnswered():
+            return f"{event.call_id} answered", event.answer or "", "plain"
+        case e.CallResolved():
+            return f"{event.call_id} resolved: {event.outcome}", event.result or "", "wait"
+        case e.GuardrailPassed():
+            return f"guardrail {event.id} passed", "", "good"
+        case e.GuardrailFailed():
+            return f"guardrail {event.id} failed ({event.on_failure})", event.message, "bad"
+        case e.AnswerRejected():
+            return "answer sent back", event.feedback, "bad"
+        case e.ContextShrunk():
+            return f"context shrunk: {len(event.cuts)} results cut", "", "wait"
+        case e.Logged():
+            return f"log: {event.level}", event.message, "plain"
+        case e.Emitted():
+            return f"emitted {event.name}", shown_arguments({"payload": event.payload}), "plain"
+        case e.RunEnded():
+            tone = "good" if event.status in e.OK_STATUSES else "wait" if event.status == "paused" else "bad"
+            return f"ended: {event.status}", event.reason or event.answer or "", tone
+        case _:
+            return None

@@ -1,0 +1,24 @@
+"""What makes an agent the same agent: all that shapes its conversation, and none of its limits, keys or addresses."""
+
+from typing import Any
+
+import msgspec
+
+from .providers.portable import digest
+from .run.plan import Plan
+
+
+def identify(plan: Plan, root: str | None) -> dict[str, str]:
+    """A digest of each part, so that a conflict can say which differs. `root` is where the file tools work."""
+    finishing = plan.finishing.tool
+    parts: dict[str, Any] = {
+        "model": plan.model.name,
+        "system prompt": plan.system,
+        "set of tools": sorted([tool.name, tool.schema] for tool in plan.pool.local_tools().values()),
+        "set of servers": sorted(server.name for server in plan.pool.servers),
+        "set of sub-agents": {name: agent.identity for name, agent in plan.sub_agents.items()},
+        "way to finish": [plan.finishing.completion.mode, finishing and [finishing.name, finishing.schema]],
+        "set of guardrails": [guard.rule.name for guard in plan.guards],
+        "root folder": root,
+    }
+    return {name: digest(msgspec.json.encode(value, order="sorted").decode(), 16) for name, value in parts.items()}

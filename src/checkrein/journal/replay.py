@@ -1,0 +1,231 @@
+"""Runs today's agent against a recorded run, with no network and no tool executed."""
+
+import difflib
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from .. import events as e
+from ..errors import CheckreinError, ProviderError, ReplayMismatch, SetupError
+from ..files.atomic import write_atomically
+from ..files.reading import read_json
+from ..history import dump_history
+from ..messages import Message
+from ..providers.model import Request
+from ..providers.reply import Reply
+from ..result import Result
+from ..run.ask import describe_request
+from ..run.context import Run, current_call
+from ..run.loop import execute
+from ..run.plan import Plan
+from ..run.pool import Connections
+from ..run.state import State, fold
+from ..schemas import Schema
+from ..terminal import inert_json
+from ..tools.base import Returned, Tool
+from ..tools.mcp.settings import MCPSettings
+from .codec import from_data
+
+FORMAT_VERSION = 1
+LARGEST_RECORDING = 512 * 2**20
+_MOST_DIFF_LINES = 80
+
+
+def export_run(state: State, path: Path) -> None:
+    """One file that stands alone: a chat's earlier sends are written out as the history."""
+    started = msgspec.structs.replace(state.started, after=None, history=tuple(state.conversation.before_prompt))
+    data = msgspec.json.encode({"version": FORMAT_VERSION, "events": [started, *state.events[1:]]})
+    try:
+        write_atomically(path, msgspec.json.format(data, indent=1) + b"\n", private=True)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def read_recording(path: Path) -> list[e.Recorded]:
+    data = read_json(path, LARGEST_RECORDING)
+    if isinstance(data, dict) and isinstance(version := data.get("version"), int) and version > FORMAT_VERSION:
+        raise SetupError(f"{path} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
+    try:
+        events = [from_data(event) for event in data["events"]]
+        if fold(events).started:
+            return events
+    except (ValueError, LookupError, TypeError, AttributeError):
+        pass
+    raise SetupError(f"{path} is not a run that `checkrein export` wrote.")
+
+
+async def replay(plan: Plan, events: Sequence[e.Recorded]) -> Result[Any]:
+    recorded, stand_in = fold(events), _StandIn(events)
+    started = recorded.started
+    run = Run(plan, started.prompt, started.run_id)
+    run.start = msgspec.structs.replace(run.start, history=started.history)
+    run.state, run.family.stand_in = fold([], history=started.history), stand_in
+    result = await execute(run)
+    if unasked := sum(len(tape.exchanges) for tape in stand_in.tapes.values()):
+        raise _mismatch(f"The run ended as {result.status!r} with {unasked} recorded requests not made.", result)
+    then = recorded.ended
+    if (
+        then
+        and not then.resumable
+        and (then.status, then.answer) != (result.status, run.state.ended and run.state.ended.answer)
+    ):
+        raise _mismatch(
+            f"The run ended as {result.status!r}, and the recorded one as {then.status!r}. {result.reason}", result
+        )
+    return result
+
+
+def _mismatch(words: str, result: Result[Any]) -> CheckreinError:
+    error = ReplayMismatch(words.strip())
+    error.result = result
+    return error
+
+
+@dataclass
+class _Exchange:
+    prepared: e.RequestPrepared
+    messages: tuple[Message, ...]
+    ending: e.ModelResponded | e.RequestRetried
+
+
+class _Tape:
+    """One agent's part of a recording."""
+
+    def __init__(self, events: Sequence[e.Recorded]) -> None:
+        self.exchanges = list(_exchanges(events))
+        self.state = fold(events)
+        self.results = {event.call_id: event for event in events if isinstance(event, e.ToolFinished)}
+        offers = [event for event in events if isinstance(event, e.RequestPrepared)]
+        self.server_tools = {tool.name: tool for offer in offers for tool in offer.tools if tool.server}
+
+
+def _exchanges(events: Sequence[e.Recorded]) -> Iterator[_Exchange]:
+    state = fold(events[:1])
+    for event in events[1:]:
+        # A failure counts only if it changed the conversation.
+        if isinstance(event, e.ModelResponded) or (isinstance(event, e.RequestRetried) and event.kind != "transient"):
+            assert state.prepared
+            yield _Exchange(state.prepared, tuple(state.conversation.messages), event)
+        state.apply(event)
+
+
+class _StandIn:
+    def __init__(self, events: Sequence[e.Recorded]) -> None:
+        self.tapes = {state.started.run_id: _Tape(state.events) for state in fold(events).with_descendants()}
+
+    def decision(self, run: Run, call_id: str) -> e.ApprovalDecided | e.QuestionAnswered | None:
+        return self._tape(run).state.waiting.decisions.get(call_id)
+
+    def _tape(self, run: Run) -> _Tape:
+        if run.id not in self.tapes:
+            raise ReplayMismatch(f"The agent started the judge or sub-agent {run.id}, which the recorded run did not.")
+        return self.tapes[run.id]
+
+    @asynccontextmanager
+    async def connect(self, run: Run) -> AsyncIterator[Connections]:
+        tape = self._tape(run)
+        tools = {**run.plan.pool.local_tools(), **{tool.name: tool for tool in _server_tools(run.plan, tape)}}
+        played = {name: _played(tool, tape) for name, tool in tools.items()}
+        yield Connections(_RecordedModel(run, tape), played)
+
+
+def _server_tools(plan: Plan, tape: _Tape) -> Iterator[Tool]:
+    """A server is not asked for its tools, so they are those recorded, as far as today's settings allow them."""
+    recorded = list(tape.server_tools.values())
+    for server in plan.pool.servers:
+        named = {*server.settings.allow, *server.settings.ask} if isinstance(server.settings, MCPSettings) else {"*"}
+        own = [tool for tool in recorded if tool.server == server.name]
+        if new := (named - {"*", *(tool.key for tool in own)}) if own else named:
+            raise ReplayMismatch(
+                f"The recorded run was not offered {', '.join(sorted(new))} of the server {server.name!r}."
+            )
+        for tool in own:
+            if not named.isdisjoint({"*", tool.key}):
+                yield Tool(
+                    tool.name,
+                    tool.description,
+                    tool.schema,
+                    checker=Schema(tool.schema),
+                    prepare=_never,
+                    server=server.name,
+                )
+
+
+def _never(_: dict[str, Any]) -> Any:
+    """Stands where a server's tool would be called; `_played` never runs what it gives."""
+
+
+def _played(tool: Tool, tape: _Tape) -> Tool:
+    """The tool with its arguments still checked, but its result from the recording."""
+    if tool.delegates or (tool.built_in and tool.name == "assert"):  # These act only on the run.
+        return replace(tool, ask=False, idempotent=True, prepare=partial(_unless_refused, tool, tape))
+
+    def prepare(arguments: dict[str, Any]) -> Any:
+        tool.prepare(arguments)
+        return partial(_recorded_result, tape)
+
+    return replace(tool, ask=False, idempotent=True, prepare=prepare)
+
+
+def _unless_refused(tool: Tool, tape: _Tape, arguments: dict[str, Any]) -> Any:
+    action = tool.prepare(arguments)
+
+    async def act() -> Returned:
+        started = current_call.get().call.id in tape.state.started_calls
+        return await (action() if started else _recorded_result(tape))
+
+    return act
+
+
+async def _recorded_result(tape: _Tape) -> Returned:
+    call = current_call.get().call
+    if (finished := tape.results.get(call.id)) is None:
+        raise ReplayMismatch(f"The recording has no result for the call of {call.name!r}: it ends before that.")
+    return Returned(finished.text, finished.outcome, finished.media)
+
+
+class _RecordedModel:
+    def __init__(self, run: Run, tape: _Tape) -> None:
+        self._run = run
+        self._tape = tape
+
+    async def respond(self, request: Request, reply: Reply) -> None:
+        run, number = self._run, self._run.state.turns + 1
+        if not self._tape.exchanges:
+            raise ReplayMismatch(f"The run {run.id} made request {number}, which the recorded one did not.")
+        then = self._tape.exchanges.pop(0)
+        now = run.plan.secrets.scrub(describe_request(run, request))
+        withheld = self._tape.server_tools.keys() - {tool.name for tool in then.prepared.tools}
+        sides = [_comparable(then.prepared, then.messages, withheld), _comparable(now, request.messages, withheld)]
+        if sides[0] != sides[1]:
+            raise ReplayMismatch(
+                f"Request {number} of the run {run.id} differs from the recorded one.\n{_diff(*sides)}"
+            )
+        reply.report(then.ending.usage)
+        if isinstance(then.ending, e.RequestRetried):
+            raise ProviderError(then.ending.reason, kind=then.ending.kind)
+        reply.finish, reply.recorded = then.ending.finish, then.ending.message
+
+
+def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withheld: set[str]) -> dict[str, Any]:
+    tools = {
+        it.name: {"description": it.description, "schema": it.schema}
+        for it in prepared.tools
+        if it.name not in withheld
+    }
+    return {**prepared.settings, "system": (prepared.system or "").split("\n"), "tools": tools, "messages": messages}
+
+
+def _diff(then: dict[str, Any], now: dict[str, Any]) -> str:
+    def lines(side: dict[str, Any]) -> list[str]:
+        data = side | {"messages": dump_history(side["messages"])}
+        return inert_json(json.dumps(data, indent=1, ensure_ascii=False, sort_keys=True)).split("\n")
+
+    found = list(difflib.unified_diff(lines(then), lines(now), "recorded", "now", lineterm=""))
+    return "\n".join([line[:500] for line in found[:_MOST_DIFF_LINES]] + ["..."] * (len(found) > _MOST_DIFF_LINES))

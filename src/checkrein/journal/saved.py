@@ -1,0 +1,115 @@
+"""Saved runs as states: loading one, summing one up, and recording a person's decision on one."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+from pathlib import Path
+from sqlite3 import Connection
+from typing import Any
+
+from ..errors import SetupError
+from ..events import ApprovalDecided, CallResolved, QuestionAnswered, Recorded, Resolution, RunStarted, SubAgentEvent
+from ..redaction import Secrets
+from ..run.state import State, fold
+from ..run.waits import Wait
+from . import store
+from .database import Database, open_database
+from .log import hold_run
+
+DEFAULT_LEASE = 30.0
+
+
+@asynccontextmanager
+async def open_existing(path: Path) -> AsyncIterator[Database]:
+    if not path.exists():  # noqa: ASYNC240
+        raise SetupError(f"There is no journal at {path}.")
+    async with open_database(path) as database:
+        yield database
+
+
+def load_state(db: Connection, run_id: str, *, verified: bool = True) -> State:
+    """The run's state. A chat's send stores only what is new, so the sends before it are folded first."""
+    chain = [store.load(db, run_id, verified=verified)]
+    while chain[-1] and isinstance(started := chain[-1][0], RunStarted) and started.after:
+        chain.append(store.load(db, started.after.run_id, verified=verified)[: started.after.events])
+    state = None
+    for events in reversed(chain):
+        state = fold(events, state)
+    assert state
+    return state
+
+
+async def read_state(path: Path, run_id: str, *, verified: bool = True) -> State:
+    async with open_existing(path) as database:
+        state = await database.read(partial(load_state, run_id=run_id, verified=verified))
+    if not state.events:
+        raise SetupError(f"The run {run_id!r} has no events yet.")
+    return state
+
+
+def summarise(state: State) -> dict[str, Any]:
+    """The columns that `runs` lists without reading any event."""
+    started, ended = state.started, state.ended
+    return {
+        "status": ended.status if ended else "running",
+        "is_final": bool(ended and not ended.resumable),
+        "model": started.model,
+        "prompt": started.prompt.text[:200],
+        "turns": state.turns,
+        "tokens": state.spending.usage.total_tokens,
+        "cost_usd": state.spending.cost_usd,
+        "chat": started.chat,
+    }
+
+
+async def approve(path: Path, run_id: str, call: str | None, answer: str | None, secrets: Secrets) -> Wait:
+    def decide(wait: Wait, call_id: str) -> Recorded:
+        if (wait.kind == "question") != (answer is not None):
+            raise SetupError(
+                f"{wait.call} is {'a question: give an' if answer is None else 'no question: give no'} answer."
+            )
+        return ApprovalDecided(call_id, True) if answer is None else QuestionAnswered(call_id, answer)
+
+    return await _record(path, run_id, call, ("approval", "answer", "question"), decide, secrets)
+
+
+async def deny(path: Path, run_id: str, call: str | None, reason: str, secrets: Secrets) -> Wait:
+    kinds = ("approval", "answer", "question")
+    return await _record(path, run_id, call, kinds, lambda _, call_id: ApprovalDecided(call_id, False, reason), secrets)
+
+
+async def resolve(
+    path: Path, run_id: str, call: str | None, outcome: Resolution, result: str | None, secrets: Secrets
+) -> Wait:
+    if outcome not in ("happened", "retry", "abort") or (result is not None and outcome != "happened"):
+        raise SetupError("The outcome is 'happened', which may come with a result, or 'retry' or 'abort'.")
+    return await _record(
+        path, run_id, call, ("unknown",), lambda _, call_id: CallResolved(call_id, outcome, result), secrets
+    )
+
+
+async def _record(
+    path: Path, run_id: str, call: str | None, kinds: tuple[str, ...], decide: Any, secrets: Secrets
+) -> Wait:
+    """Add a decision to the run. It names one call, whose arguments are already on the record and cannot change."""
+    async with open_existing(path) as database, hold_run(database, run_id, DEFAULT_LEASE, create=False) as log:
+        state = await database.read(partial(load_state, run_id=run_id))
+        wait = _chosen(state.waits(decided=True) if log else [], run_id, call, kinds)
+        assert log
+        *above, call_id = wait.call.split("/")
+        event: Recorded = secrets.scrub(decide(wait, call_id))
+        for depth in range(len(above), 0, -1):
+            event = SubAgentEvent("/".join([run_id, *above[:depth]]), event)
+        log.add(event)
+    return wait
+
+
+def _chosen(waits: list[Wait], run_id: str, call: str | None, kinds: tuple[str, ...]) -> Wait:
+    fitting = [wait for wait in waits if wait.kind in kinds and call in (None, wait.call)]
+    fitting = [wait for wait in fitting if not wait.decided] or fitting  # A decision can be changed until it is used.
+    if len(fitting) == 1:
+        return fitting[0]
+    if not waits:
+        raise SetupError(f"The run {run_id!r} is not waiting for anyone.")
+    listing = "; ".join(f"{wait.call} ({wait.name or 'the answer'}) needs {wait.needs}" for wait in waits)
+    raise SetupError(f"{'Name the call' if fitting else 'That is not what the run waits for'}: {listing}.")

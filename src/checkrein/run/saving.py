@@ -1,0 +1,47 @@
+"""Ties a run to its journal: takes its lease, picks up what is saved, and refuses what is not the same run."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import partial
+
+from ..errors import RunConflict, SetupError
+from ..events import RunStarted
+from ..journal.database import open_database
+from ..journal.log import hold_run
+from ..journal.origin import loading_agent
+from ..journal.saved import load_state, open_existing, summarise
+from .context import Run
+
+
+@asynccontextmanager
+async def saved_in_journal(run: Run) -> AsyncIterator[None]:
+    path, is_new = run.plan.journal, bool(run.start.prompt.content)
+    if loading_agent.get():
+        raise SetupError('The module starts a run when it is imported. Put that under `if __name__ == "__main__":`.')
+    if path is None or run.parent or run.family.stand_in:
+        yield
+        return
+    async with (
+        (open_database if is_new else open_existing)(path) as database,
+        hold_run(database, run.id, run.plan.settings.lease_seconds, create=is_new) as log,
+    ):
+        saved = await database.read(partial(load_state, run_id=run.id))
+        if saved.events:
+            _refuse_another(run, saved.started)
+            run.state = saved
+        elif not is_new:
+            raise SetupError(f"The run {run.id!r} stopped before its prompt was saved. Start it again.")
+        if log:
+            log.summarise = lambda: summarise(run.state)
+            log.acknowledge = run.family.show
+        run.family.log = log
+        yield
+
+
+def _refuse_another(run: Run, then: RunStarted) -> None:
+    now = run.plan.secrets.scrub(run.start)
+    differences = [part for part in now.agent | then.agent if now.agent.get(part) != then.agent.get(part)]
+    if now.prompt.content and (now.prompt, now.chat) != (then.prompt, then.chat):
+        differences.insert(0, "prompt" if now.prompt != then.prompt else "chat")
+    if differences:
+        raise RunConflict(f"The run {run.id!r} was started with another {' and '.join(differences)}. Use a new id.")

@@ -1,0 +1,68 @@
+"""The part of the fold that knows what a run is waiting for, and what people have decided."""
+
+import shlex
+from typing import Any
+
+from msgspec import Struct
+
+from ..events import ApprovalDecided, CallResolved, CallWaiting, QuestionAnswered, Recorded, ToolStarted, WaitKind
+
+IN_DOUBT = "The call was in flight when the run stopped, so it may or may not have taken effect."
+
+
+class Wait(Struct, frozen=True):
+    """Something that a person must decide before a run can go on."""
+
+    call: str
+    """What `approve`, `deny` and `resolve` take to name it."""
+    kind: WaitKind
+    name: str
+    arguments: dict[str, Any]
+    message: str
+    answer: str | None = None
+    """For an escalated answer, its text."""
+    decided: bool = False
+
+    @property
+    def needs(self) -> str:
+        return "resolve" if self.kind == "unknown" else "approve or deny"
+
+    def commands(self, run_id: str, options: str = "") -> list[str]:
+        """The commands that answer it; any one of them."""
+        target = shlex.join([run_id, self.call]) + options
+        if self.kind == "unknown":
+            return [f"checkrein resolve {target} {flag}" for flag in ("--happened", "--retry", "--abort")]
+        return [f"checkrein approve {target}{' --answer TEXT' * (self.kind == 'question')}", f"checkrein deny {target}"]
+
+
+class Waiting:
+    def __init__(self) -> None:
+        self.calls: dict[str, CallWaiting] = {}
+        self.decisions: dict[str, ApprovalDecided | QuestionAnswered] = {}
+        self.resolutions: dict[str, CallResolved] = {}
+
+    def apply(self, event: Recorded) -> None:
+        match event:
+            case CallWaiting():
+                self.calls[event.call_id] = event
+            case ApprovalDecided() | QuestionAnswered(answer=str()):
+                self.decisions[event.call_id] = event
+            case CallResolved():
+                self.resolutions[event.call_id] = event
+            case ToolStarted():  # Leave to retry is good for one attempt.
+                self.resolutions.pop(event.call_id, None)
+
+    def is_decided(self, wait: CallWaiting) -> bool:
+        if wait.kind == "unknown":
+            return wait.call_id in self.resolutions
+        return (decision := self.decisions.get(wait.call_id)) is not None and (
+            wait.kind != "question" or isinstance(decision, QuestionAnswered) or not decision.approved
+        )
+
+
+class Pause(BaseException):
+    """A call must wait for a person. It is no `Exception`, so that no tool reports it as its failure."""
+
+    def __init__(self, kind: WaitKind, message: str) -> None:
+        self.kind: WaitKind = kind
+        self.message = message
