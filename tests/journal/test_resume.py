@@ -97,6 +97,26 @@ async def test_a_run_stopped_by_a_limit_stays_stopped_until_it_is_raised(limit, 
     assert (result.output, result.usage.input_tokens, len(server.received), add.calls) == ("3", 1820, 2, [(1, 2)])
 
 
+async def test_a_sub_agent_stopped_by_its_parents_limit_goes_on_under_a_higher_one(journal):
+    made = []
+
+    async def act(tag: str) -> str:
+        await asyncio.sleep(0.05 * (tag == "sibling"))
+        made.append(tag)
+        return "word " * 100
+
+    def agent(tokens):
+        child = Agent(Mock([*[Mock.call("act", tag=tag) for tag in "abc"], "All three."]), tools=[act])
+        calls = [Mock.call("agent", prompt="Go."), Mock.call("act", tag="sibling")]
+        script = Mock([calls, lambda request: request.messages[-1].tool_results[0].text])
+        return Agent(script, tools=[child, act], limits=Limits(max_tokens=tokens), journal=journal)
+
+    assert (await agent(100).run("Go.", run_id="r")).status == "token_budget_exceeded"
+    assert made == ["a", "b", "sibling"]
+    assert "All three." in (await agent(0).resume("r")).output
+    assert made == ["a", "b", "sibling", "c"]
+
+
 async def test_a_reply_that_the_ceiling_cut_off_is_asked_for_again(journal):
     def agent(ceiling):
         return Agent(

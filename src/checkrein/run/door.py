@@ -9,6 +9,7 @@ from ..history import INTERRUPTED
 from ..messages import UNKNOWN_OUTCOME, ToolCall
 from ..tasks import together
 from ..tools.base import Action, InvalidArguments, Returned, Tool
+from .budget import LimitHit
 from .context import Caller, Run, current_call
 from .gatekeeping import objection_to
 from .person import refusal_of
@@ -23,7 +24,17 @@ class _Denied(Exception):
 
 
 async def call_tools(run: Run) -> None:
-    await together([_pass_through(run, call) for call in run.state.calls_to_make])
+    hits: list[LimitHit] = []
+
+    async def make(call: ToolCall) -> None:
+        try:
+            await _pass_through(run, call)
+        except LimitHit as hit:  # A sub-agent met it. The other calls finish first, so that none is left in doubt.
+            hits.append(hit)
+
+    await together([make(call) for call in run.state.calls_to_make])
+    if hits:
+        raise hits[0]
 
 
 async def _pass_through(run: Run, call: ToolCall) -> None:

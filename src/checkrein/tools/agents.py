@@ -10,9 +10,10 @@ import msgspec
 from ..answer.completion import Completion
 from ..answer.finishing import Finishing
 from ..errors import ProviderError
-from ..events import ToolStarted
+from ..events import LimitReached, ToolStarted
 from ..messages import Outcome
-from ..run.context import current_call
+from ..run.budget import LimitHit
+from ..run.context import Run, current_call
 from ..run.loop import execute
 from ..run.plan import SPAWN, Plan
 from ..run.waits import Pause
@@ -77,6 +78,8 @@ async def _run_child(plan: Plan, prompt: str, about: dict[str, Any]) -> Returned
         result = child.result()
     if result.status == "paused":
         raise Pause("sub_agent", result.reason)
+    if run.family.log or run.family.stand_in:
+        _stop_at_a_limit_above(child)
     # Only the first line of a reason: the rest may be a diff of text that the model must not see.
     report = {
         **about,
@@ -92,3 +95,11 @@ async def _run_child(plan: Plan, prompt: str, about: dict[str, Any]) -> Returned
         # Handing it the same task again would repeat these.
         outcome, report["calls_already_made"] = "unknown", Counter(effects)
     return Returned(msgspec.json.encode(report).decode(), outcome)
+
+
+def _stop_at_a_limit_above(child: Run) -> None:
+    """The call stays open, so that under a higher limit the child goes on from where it was."""
+    reached, own = child.state.events[-2], child.plan.settings.limits
+    unset = {"tokens": not own.max_tokens, "cost": not own.max_cost_usd}
+    if isinstance(reached, LimitReached) and unset.get(reached.limit):
+        raise LimitHit(reached.limit, reached.reason)
