@@ -4,19 +4,20 @@ import asyncio
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import islice
+from pathlib import Path
 from typing import Any, Generic
 
 from msgspec.structs import replace
 
 from .errors import ChatBusy, SetupError
-from .events import Predecessor
+from .events import OK_STATUSES, Predecessor
 from .history import dump_history, load_history, load_message, pair_calls
 from .journal.database import open_database
 from .journal.saved import load_state
-from .journal.store import last_of_chat
+from .journal.store import clear_chat, last_of_chat
 from .messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .providers.model import Thread
 from .result import OutputT, Result
@@ -42,11 +43,10 @@ class Chat(Generic[OutputT]):
         self._added = plan.secrets.scrub(pair_calls(load_history(history)))
         self._thread = Thread()
         self._turn_count = 0
-        self._is_stale = False
         self._in_use = threading.Lock()
         self._sending: tuple[Run, asyncio.Event] | None = None
         if chat_id:
-            self._last = run_blocking(self._load_last())
+            run_blocking(self._catch_up())
         if self._last and self._added:
             raise SetupError(f"The chat {chat_id!r} has a history of its own. Give one of `id` and `history`.")
 
@@ -111,43 +111,59 @@ class Chat(Generic[OutputT]):
 
     def clear_history(self) -> None:
         with self._exclusive():
+            if self._plan.journal:
+                run_blocking(self._clear_saved(self._plan.journal))
             self._last, self._added, self._turn_count = None, [], 0
+
+    async def _clear_saved(self, journal: Path) -> None:
+        async with open_database(journal) as database:
+            await database.write(partial(clear_chat, chat=self.id))
 
     async def _execute(self, run: Run) -> Result[OutputT]:
         if self._sending and self._sending[0].abandoned:  # As after a `break` out of a stream.
             await self._sending[1].wait()
         with self._exclusive():
-            if is_new := bool(run.start.prompt.content):
-                await self._follow_on(run)
-            run.family.thread = self._thread
             self._sending = run, (over := asyncio.Event())
             try:
-                result = await execute(run)
-                self._turn_count += result.ok
-                return result
+                async with open_database(self._plan.journal) if self._plan.journal else nullcontext():
+                    return await self._send(run)
             finally:
-                if run.state.events:
-                    self._last, self._added = run.state, [] if is_new else self._added
-                self._is_stale = bool(run.family.log and run.family.log.error)
                 self._sending = None
                 over.set()
 
-    async def _follow_on(self, run: Run) -> None:
-        if self.unfinished_run or self._is_stale:  # Another process may have finished it, or only a part was saved.
-            self._last, self._thread = await self._load_last(), Thread()
-        if waiting := self.unfinished_run:
-            raise ChatBusy(f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it.")
-        last = self._last
-        run.state = fold([], last, self._added)
-        if self._plan.journal:
-            after = Predecessor(last.started.run_id, len(last.events)) if last else None
-            run.start = replace(run.start, chat=self.id, after=after, history=tuple(self._added))
+    async def _send(self, run: Run) -> Result[OutputT]:
+        if is_new := bool(run.start.prompt.content):
+            await self._follow_on(run)
+        run.family.thread = self._thread
+        try:
+            return await execute(run)
+        finally:
+            state, redelivered = run.state, is_new and self._plan.journal and not run.family.log
+            if state.events and not redelivered:
+                added_is_saved = is_new and state.started.at == run.start.at
+                self._last, self._added = state, [] if added_is_saved else self._added
+                self._turn_count += bool(state.ended and state.ended.status in OK_STATUSES)
 
-    async def _load_last(self) -> State | None:
-        assert self._plan.journal
-        async with open_database(self._plan.journal) as database:
-            run_id = await database.read(partial(last_of_chat, chat=self.id))
-            return await database.read(partial(load_state, run_id=run_id)) if run_id else None
+    async def _follow_on(self, run: Run) -> None:
+        await self._catch_up()
+        if (waiting := self.unfinished_run) not in (None, run.id):
+            raise ChatBusy(f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it.")
+        run.state = fold([], self._last, self._added)
+        if self._plan.journal:
+            run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))
+
+    @property
+    def _position(self) -> Predecessor | None:
+        return Predecessor(self._last.started.run_id, len(self._last.events)) if self._last else None
+
+    async def _catch_up(self) -> None:
+        """The journal has the last word: another process may have sent, resumed or cleared."""
+        if self._plan.journal:
+            async with open_database(self._plan.journal) as database:
+                saved = await database.read(partial(last_of_chat, chat=self.id))
+                if saved != self._position:
+                    self._last = await database.read(partial(load_state, run_id=saved.run_id)) if saved else None
+                    self._thread = Thread()
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

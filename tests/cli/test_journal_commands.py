@@ -155,3 +155,36 @@ def test_export_and_replay(checkrein, agent_file, tmp_path):
     agent_file(**settings, system="New.")
     changed = checkrein("replay", "run.json")
     assert (changed.returncode, '+  "New."' in changed.stderr) == (1, True)
+
+
+def test_a_reason_is_redacted_and_replay_needs_no_variables(checkrein, agent_file, server, tmp_path, monkeypatch):
+    monkeypatch.setenv("SHOP_KEY", "the-shops-own-key")
+    monkeypatch.setenv("SHOP_URL", server.url)
+    server.play(says("ollama", calls=[("a", "write", {"file_path": "a", "content": "b"})]), says("ollama", "No."))
+    file = agent_file(model="ollama/m", api_key="${SHOP_KEY}", base_url="${SHOP_URL}", ask=["write"])
+    paused = checkrein("run", file, "Go.", "--id=-7")
+    verb, *rest = printed(paused, "deny")
+    assert checkrein(verb, "--reason", "Not with the-shops-own-key.", *rest).returncode == 0
+    assert checkrein(*printed(paused, "resume")).stdout == "No.\n"
+    checkrein("export", "--", "-7", path := tmp_path / "run.json")
+    assert "Not with [redacted]." in path.read_text()
+    assert "the-shops-own-key" not in path.read_text()
+    monkeypatch.delenv("SHOP_KEY")
+    monkeypatch.delenv("SHOP_URL")
+    assert checkrein("replay", path).stdout == "No.\n"
+
+
+@pytest.mark.parametrize("lost", [1, 4])
+def test_a_run_that_has_lost_an_event_can_still_be_shown(lost, checkrein, agent_file, tmp_path):
+    journal = ["--journal", tmp_path / "runs.db"]
+    checkrein("run", agent_file(model="mock", script=[WRITE, "Done."], tools=["write"]), "Go.", "--id", "r", *journal)
+    with closing(sqlite3.connect(journal[1])) as db, db:
+        db.execute("DELETE FROM events WHERE number = ?", (lost,))
+    for form in ([], ["--json"], ["--html"]):
+        assert f"Event {lost} is missing" in checkrein("show", "r", *form, *journal).stdout
+
+
+def test_the_variable_can_turn_the_journal_off(checkrein, agent_file, tmp_path, monkeypatch):
+    monkeypatch.setenv("CHECKREIN_JOURNAL", "off")
+    assert checkrein("run", agent_file(model="mock"), "Go.").returncode == 0
+    assert ("journal is off" in checkrein("runs").stderr, (tmp_path / "off").exists()) == (True, False)

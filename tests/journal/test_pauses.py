@@ -2,7 +2,7 @@
 
 import pytest
 
-from checkrein import MCP, Agent, ChatBusy, Length, Mock, SetupError, TextDelta, tool
+from checkrein import MCP, Agent, ChatBusy, Judge, Length, Mock, SetupError, TextDelta, tool
 
 REPEAT = lambda request: request.messages[-1].text  # noqa: E731
 
@@ -135,3 +135,35 @@ async def test_a_chats_storage_does_not_repeat_its_history(journal):
     for _ in range(20):
         await chat.send("Go.")
     assert journal.read_bytes().count(b"marker") == 1
+
+
+async def test_taking_ask_off_does_not_let_a_waiting_or_denied_call_through(add, journal):
+    script = Mock([Mock.call("add", a=1, b=2), "Done."])
+    await Agent(script, tools=[tool(add, ask=True)], journal=journal).run("Go.", run_id="r")
+    lax = Agent(script, tools=[add], journal=journal)
+    assert (await lax.resume("r")).status == "paused"
+    await lax.deny("r")
+    assert ((await lax.resume("r")).ok, add.calls) == (True, [])
+
+
+async def test_a_script_shared_with_spawned_agents_and_judges_goes_on_where_it_was(add, journal):
+    call = Mock.call("add", a=1, b=2)
+    script = [
+        Mock.error(429),
+        Mock.call("spawn_agent", prompt="Add."),
+        call,
+        "3.",
+        "PASS",
+        "Bad.",
+        "FAIL",
+        call,
+        "Good.",
+        "PASS",
+    ]
+    agent = Agent(
+        Mock(script), tools=["spawn_agent", tool(add, ask=True)], guardrails=[Judge("Good?")], journal=journal
+    )
+    for _ in range(2):
+        assert (await agent.run("Go.", run_id="r")).status == "paused"
+        await agent.approve("r")
+    assert ((await agent.resume("r")).output, len(add.calls)) == ("Good.", 2)

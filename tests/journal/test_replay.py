@@ -1,8 +1,10 @@
 """A saved run as a test case."""
 
+import asyncio
+
 import pytest
 
-from checkrein import A2A, MCP, Agent, Judge, Length, ReplayMismatch, SetupError, tool
+from checkrein import A2A, MCP, Agent, Judge, Length, Mock, ProviderError, ReplayMismatch, SetupError, tool
 from tests.support.server import failure
 from tests.support.wire import DIALECTS, agent_on, says
 
@@ -87,3 +89,50 @@ def test_a_file_that_is_no_recording_is_refused(text, words, tmp_path):
     (path := tmp_path / "run.json").write_text(text)
     with pytest.raises(SetupError, match=words):
         Agent("mock").replay_sync(path)
+
+
+def act() -> str:
+    return "Acted."
+
+
+async def replayed(agent, tmp_path):
+    agent.export("r", path := tmp_path / "run.json")
+    return await agent.replay(path)
+
+
+@pytest.mark.parametrize("delegates", [False, True])
+async def test_a_run_that_a_limit_cut_off_replays_before_and_after_its_resume(delegates, journal, tmp_path):
+    def agent(tokens):
+        script = Mock([Mock.call("act"), "word " * 3000, "PASS"])
+        worker = {"model": script, "tools": [act], "guardrails": [Judge("Good?")]}
+        boss = {"model": Mock([Mock.call("agent", prompt="Go."), "Done."]), "tools": [Agent(**worker)]}
+        return Agent(**(boss if delegates else worker), limits={"max_tokens": tokens}, journal=journal)
+
+    await agent(200).run("Go.", run_id="r")
+    assert (await replayed(agent(200), tmp_path)).status == "token_budget_exceeded"
+    assert (await agent(0).resume("r")).output == (await replayed(agent(0), tmp_path)).output
+
+
+async def test_a_run_whose_sub_agents_and_judge_failed_replays(journal, tmp_path):
+    async def hang() -> None:
+        await asyncio.sleep(60)
+
+    lost, slow = Agent(Mock([Mock.error(401)]), name="lost"), Agent(Mock([Mock.call("hang")]), tools=[hang])
+    calls = [Mock.call("lost", prompt="Go."), Mock.call("slow", prompt="Go.")]
+    agent = Agent(
+        Mock([calls, "First.", Mock.error(401), "Second.", "PASS"]),
+        tools=[lost, tool(slow, name="slow", timeout=0.2)],
+        guardrails=[Judge("Good?")],
+        journal=journal,
+    )
+    assert (await agent.run("Go.", run_id="r")).output == (await replayed(agent, tmp_path)).output == "Second."
+
+
+async def test_a_run_that_paused_or_lost_its_provider_replays_up_to_there(journal, tmp_path):
+    agent = Agent(Mock([Mock.call("act"), Mock.error(401)]), tools=[tool(act, ask=True)], journal=journal)
+    assert (await agent.run("Go.", run_id="r")).waiting_for == (await replayed(agent, tmp_path)).waiting_for != []
+    await agent.approve("r")
+    with pytest.raises(ProviderError) as failed:
+        await agent.resume("r")
+    result = await replayed(agent, tmp_path)
+    assert (result.status, result.reason) == ("failed", str(failed.value))

@@ -27,7 +27,10 @@ from checkrein import (
     idempotency_key,
     tool,
 )
+from checkrein.events import ApprovalDecided, CallResolved, RunStarted, SubAgentEvent
 from checkrein.journal import database
+from checkrein.messages import user_message
+from checkrein.run.state import fold
 from tests.support.server import Reply, failure
 from tests.support.wire import DIALECTS, KEY, agent_on, begins, says
 
@@ -317,3 +320,15 @@ async def test_a_stream_gives_the_same_events_in_the_same_order_with_a_journal(a
         ]
 
     assert [name for name in await names(journal=journal) if name != "RequestPrepared"] == await names()
+
+
+async def test_an_id_that_is_not_text_fails_no_other_run(journal):
+    agent = Agent("mock", journal=journal)
+    bad, *good = await asyncio.gather(*[agent.run("Go.", run_id=it) for it in "\udcffab"], return_exceptions=True)
+    assert (type(bad), [result.ok for result in good]) == (SetupError, [True, True])
+
+
+def test_the_wait_for_a_decision_after_a_crash_is_not_running_time():
+    started = RunStarted("r", "mock", user_message("Go."), at=0)
+    below = SubAgentEvent("r/a", CallResolved("b", "retry", None, at=900), at=900)
+    assert fold([started, ApprovalDecided("c", True, at=500), below]).seconds == 0

@@ -49,6 +49,7 @@ def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bo
             _when(run["created"]),
             str(run["turns"] or 0),
             dollars(run["cost_usd"]),
+            brief(run["chat"] or ""),
             brief(run["prompt"] or "")[:50],
         ]
         for run in runs
@@ -56,7 +57,7 @@ def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bo
     if not table:
         print("No runs.", file=sys.stderr)
         return
-    table.insert(0, ["ID", "STATUS", "STARTED", "TURNS", "COST", "PROMPT"])
+    table.insert(0, ["ID", "STATUS", "STARTED", "TURNS", "COST", "CHAT", "PROMPT"])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     print(inert("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)))
 
@@ -81,23 +82,26 @@ def show(run_id: str, journal: str | None, form: str) -> None:
 
     path = chosen_journal(journal)
     about, problem = _in_journal(path, read)
-    state = run_blocking(saved.read_state(path, run_id, verified=False))  # A damaged run is the one to look at.
+    # A damaged run is the one to look at, but its events may not fold.
+    state = None if problem else run_blocking(saved.read_state(path, run_id))
+    events = state.events if state else _in_journal(path, partial(store.load, run_id=run_id, verified=False))
+    waits = state.waits() if state else []
     if form == "json":
-        more = {"usage": state.spending.usage, "broken": problem, "waiting_for": state.waits(), "events": state.events}
+        more = {"usage": state and state.spending.usage, "broken": problem, "waiting_for": waits, "events": events}
         print(inert_json(msgspec.json.encode({"run_id": run_id, **about, **more}).decode()))
         return
-    spent = f"{state.turns} turns · {state.spending.usage.total_tokens:,} tokens · {dollars(state.spending.cost_usd)}"
+    spent = f"{about['turns']} turns · {about['tokens']:,} tokens · {dollars(about['cost_usd'])}"
     lines = [f"{about['status']} · {about['model']} · {_when(about['created'])} · {spent}"]
     lines += [f"The hash chain is broken. {problem}"] if problem else []
     if form == "html":
-        print(page(f"Run {run_id}", lines, rows_of(state.events)), end="")
+        print(page(f"Run {run_id}", lines, rows_of(events)), end="")
         return
-    for row in rows_of(state.events):
+    for row in rows_of(events):
         detail = row.detail if row.tone == "wait" else brief(row.detail)  # What a person must judge is shown whole.
         indent = " " * (16 + 2 * row.depth)
         lines.append(f"{row.number:4} {row.seconds:8.2f}s  {'  ' * row.depth}{brief(row.title)}")
         lines += [f"{indent}  {line}" for line in detail.split("\n") if detail]
-    if about["status"] != "running" and (waits := state.waits()):
+    if about["status"] != "running" and waits:
         lines += ["", describe_waits(waits, run_id, journal_option(path))]
     print(inert("\n".join([f"Run {run_id}", *lines])))
 

@@ -9,19 +9,22 @@ from ..errors import SetupError
 from ..events import Origin
 
 
-def default_journal() -> Path:
+def journal_or_none(given: str | None) -> Path | None:
     from platformdirs import user_state_path
 
-    return Path(os.path.realpath(os.environ.get("CHECKREIN_JOURNAL") or user_state_path("checkrein") / "journal.db"))
+    name = given or os.environ.get("CHECKREIN_JOURNAL") or str(user_state_path("checkrein") / "journal.db")
+    return None if name.lower() == "off" else Path(os.path.realpath(os.path.expanduser(name)))
 
 
 def chosen_journal(given: str | None) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(given))) if given else default_journal()
+    if path := journal_or_none(given):
+        return path
+    raise SetupError("The journal is off. Name one with --journal.")
 
 
 def journal_option(journal: Path | None) -> str:
     """What a command that we print needs in order to find this journal."""
-    return "" if journal in (None, default_journal()) else f" --journal {shlex.quote(str(journal))}"
+    return "" if journal in (None, journal_or_none(None)) else f" --journal {shlex.quote(str(journal))}"
 
 
 def agent_of(origin: Origin | None, given: str | None, journal: Path | None) -> Any:

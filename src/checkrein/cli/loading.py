@@ -13,7 +13,7 @@ from ..files.agent_file import AgentFile
 from ..journal.origin import import_agent, is_python_name
 from ..providers.table import PROVIDERS, key_from_environment
 from ..terminal import inert
-from .journals import chosen_journal
+from .journals import journal_or_none
 
 
 def load_agent(file: Path, model: str | None, *, writes_lock: bool = True, journal: Path | None = None) -> Agent[Any]:
@@ -39,7 +39,7 @@ def load_for_running(file: Path, model: str | None, journal: str | None) -> Agen
     """The journal is the one given, or the agent's own, or the user's; "off" means none."""
     agent = load_agent(file, model)
     own = None if journal else agent._plan.journal
-    agent._plan.journal = None if journal and journal.lower() == "off" else own or chosen_journal(journal)
+    agent._plan.journal = own or journal_or_none(journal)
     return agent
 
 

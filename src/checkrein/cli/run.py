@@ -45,7 +45,7 @@ def run_file(
     return present(agent.stream([prompt or "", *attached], run_id=run_id), agent._plan.journal, as_json=as_json)
 
 
-def present(stream: Stream[Any], journal: Path | None, *, as_json: bool) -> int:
+def present(stream: Stream[Any], journal: Path | None, *, as_json: bool, resume_options: str = "") -> int:
     """Show a run as it goes, then its ending. Gives the exit code."""
     try:
         result = watch(stream, saved=journal is not None)
@@ -53,7 +53,8 @@ def present(stream: Stream[Any], journal: Path | None, *, as_json: bool) -> int:
         if as_json and stream.result:  # Also after an error or Ctrl-C: what was done and spent.
             print(inert_json(_for_stdout(stream.result).to_json()))
     if result.waiting_for:
-        print(inert(describe_waits(result.waiting_for, result.run_id, journal_option(journal))), file=sys.stderr)
+        waits = describe_waits(result.waiting_for, result.run_id, journal_option(journal), resume_options)
+        print(inert(waits), file=sys.stderr)
     elif not as_json:
         print_answer(result)
     return 0 if result.ok else 3 if result.status == "paused" else 1

@@ -1,6 +1,5 @@
 """Shows a run: progress on stderr, as plain lines or live on a terminal, and the answer on stdout."""
 
-import shlex
 import sys
 import time
 from collections.abc import Iterator
@@ -9,7 +8,7 @@ from typing import Any
 from .. import events as e
 from ..events import Event
 from ..result import Result
-from ..run.waits import Wait
+from ..run.waits import Wait, command
 from ..stream import Stream
 from ..terminal import inert, shown_arguments
 from ..threads import run_blocking
@@ -108,18 +107,18 @@ def watch(stream: Stream[Any], *, saved: bool = False) -> Result[Any]:
     return stream.result
 
 
-def describe_waits(waits: list[Wait], run_id: str, options: str) -> str:
+def describe_waits(waits: list[Wait], run_id: str, options: str, resume_options: str = "") -> str:
     """What is waiting, with the exact commands that answer it."""
-    target, lines = shlex.quote(run_id) + options, []
+    lines = []
     for wait in waits:
         if wait.kind == "question":
             lines.append(f"The agent asks: {wait.message}")
         elif wait.kind == "answer":
-            lines += [wait.message, f"Read the answer with: checkrein show {target}"]
+            lines += [wait.message, f"Read the answer with: {command('show', options, run_id)}"]
         else:
             lines += [wait.message, f"  {wait.name} {shown_arguments(wait.arguments)}"]
         lines += ["Answer with one of:", *(f"  {command}" for command in wait.commands(run_id, options))]
-    return "\n".join([*lines, f"Then: checkrein resume {target}"])
+    return "\n".join([*lines, f"Then: {command('resume', options + resume_options, run_id)}"])
 
 
 def print_answer(result: Result[Any]) -> None:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -24,6 +25,9 @@ from .document import Document, read_data
 # Never in text for the model: a variable may hold a secret, and a prompt may hold code.
 _TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "mcp", "a2a"}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
+
+offline = ContextVar("offline", default=False)
+"""The agent will contact nothing, so it can do without its keys and addresses."""
 
 
 class ScriptedCall(Options):
@@ -182,6 +186,9 @@ def _expand(value: Any, location: Location, document: Document, secrets: list[st
         if escaped:
             return found[0][1:]
         if not (given := os.environ.get(name)) and default is None:
+            if offline.get() and setting_name(location[0]) not in ("model", "provider"):
+                is_address = setting_name(location[-1]) in ("url", "base_url") and not found.start()
+                return "https://unset.invalid" if is_address else "unset"
             raise SetupError(f"{document.place(location)}: The environment variable {name} is not set.")
         if given and setting_name(location[0]) not in ("model", "provider") and _may_be_secret(name, given):
             secrets.append(given.strip())

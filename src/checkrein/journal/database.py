@@ -12,7 +12,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import CheckreinError, JournalError
+from ..errors import CheckreinError, JournalError, SetupError
 
 T = TypeVar("T")
 
@@ -27,7 +27,7 @@ _TABLES = (
         events INTEGER NOT NULL DEFAULT 0, last_hash TEXT NOT NULL DEFAULT '',
         holder TEXT, epoch INTEGER NOT NULL DEFAULT 0, held_until REAL NOT NULL DEFAULT 0)""",
     "CREATE INDEX runs_by_age ON runs (created)",
-    "CREATE INDEX runs_by_chat ON runs (chat, created) WHERE chat IS NOT NULL",
+    "CREATE INDEX runs_by_chat ON runs (chat) WHERE chat IS NOT NULL",
     """CREATE TABLE events (
         run TEXT NOT NULL, number INTEGER NOT NULL, body TEXT NOT NULL, hash TEXT NOT NULL,
         PRIMARY KEY (run, number))""",
@@ -117,12 +117,15 @@ def _transact(connection: sqlite3.Connection, jobs: list[_Job]) -> None:
                 results.append((job, job.work(connection)))
             except CheckreinError as error:
                 job.done.set_exception(error)
+            except UnicodeEncodeError as error:  # Events are well formed, so it is an id, and must fail no other run.
+                job.done.set_exception(SetupError(f"The id {error.object!r} is not valid text."))
     for job, result in results:
         job.done.set_result(result)
 
 
 def _connect(path: Path) -> sqlite3.Connection:
-    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        path.parent.mkdir(parents=True)
     with contextlib.suppress(FileExistsError):  # Opening an existing file here would drop this process's locks on it.
         os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))  # SQLite gives its side files the same mode.
     connection = sqlite3.connect(path, timeout=LOCK_WAIT, isolation_level=None)

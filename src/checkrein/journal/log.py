@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import CheckreinError
-from ..events import Event, Recorded
+from ..events import Event, Recorded, RunStarted
 from . import store
 from .database import Database
 
@@ -67,9 +67,11 @@ class RunLog:
 
 
 @contextlib.asynccontextmanager
-async def hold_run(database: Database, run_id: str, seconds: float, *, create: bool) -> AsyncIterator[RunLog | None]:
+async def hold_run(
+    database: Database, run_id: str, seconds: float, start: RunStarted | None = None
+) -> AsyncIterator[RunLog | None]:
     """The run's log, for as long as its lease is held; None if the run is over for good."""
-    claiming = database.write(partial(store.claim, run_id=run_id, seconds=seconds, create=create))
+    claiming = database.write(partial(store.claim, run_id=run_id, seconds=seconds, start=start))
     try:
         lease = await asyncio.shield(claiming)
     except asyncio.CancelledError:

@@ -21,11 +21,13 @@ from ..providers.model import Request
 from ..providers.reply import Reply
 from ..result import Result
 from ..run.ask import describe_request
+from ..run.budget import LimitHit
 from ..run.context import Run, current_call
 from ..run.loop import execute
 from ..run.plan import Plan
 from ..run.pool import Connections
 from ..run.state import State, fold
+from ..run.waits import IN_DOUBT, Pause
 from ..schemas import Schema
 from ..terminal import inert_json
 from ..tools.base import Returned, Tool
@@ -53,11 +55,17 @@ def read_recording(path: Path) -> list[e.Recorded]:
         raise SetupError(f"{path} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
     try:
         events = [from_data(event) for event in data["events"]]
-        if fold(events).started:
+        for state in fold(events).with_descendants():
+            for tool in _Tape(state.events).server_tools.values():
+                Schema(tool.schema)
+        if isinstance(events[0], e.RunStarted):
             return events
-    except (ValueError, LookupError, TypeError, AttributeError):
-        pass
-    raise SetupError(f"{path} is not a run that `checkrein export` wrote.")
+        cause = "it does not begin with RunStarted"
+    except KeyError as error:
+        cause = f"{error} is missing"
+    except (ValueError, LookupError, TypeError, AttributeError, AssertionError) as error:
+        cause = str(error).rstrip(".") or "an event is missing"
+    raise SetupError(f"{path} is not a run that `checkrein export` wrote: {cause}.")
 
 
 async def replay(plan: Plan, events: Sequence[e.Recorded]) -> Result[Any]:
@@ -98,21 +106,29 @@ class _Tape:
     """One agent's part of a recording."""
 
     def __init__(self, events: Sequence[e.Recorded]) -> None:
-        self.exchanges = list(_exchanges(events))
+        self.exchanges = _exchanges(events)
         self.state = fold(events)
         self.results = {event.call_id: event for event in events if isinstance(event, e.ToolFinished)}
         offers = [event for event in events if isinstance(event, e.RequestPrepared)]
         self.server_tools = {tool.name: tool for offer in offers for tool in offer.tools if tool.server}
 
 
-def _exchanges(events: Sequence[e.Recorded]) -> Iterator[_Exchange]:
-    state = fold(events[:1])
+def _exchanges(events: Sequence[e.Recorded]) -> list[_Exchange]:
+    state, found = fold(events[:1]), []
     for event in events[1:]:
         # A failure counts only if it changed the conversation.
         if isinstance(event, e.ModelResponded) or (isinstance(event, e.RequestRetried) and event.kind != "transient"):
             assert state.prepared
-            yield _Exchange(state.prepared, tuple(state.conversation.messages), event)
+            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event))
+        turns = state.turns
         state.apply(event)
+        if state.turns < turns:  # A resume dropped the reply that a limit had cut off.
+            found.pop()
+    return found
+
+
+class _RanOut(Exception):
+    """The recorded run was stopped before this request was answered."""
 
 
 class _StandIn:
@@ -132,7 +148,20 @@ class _StandIn:
         tape = self._tape(run)
         tools = {**run.plan.pool.local_tools(), **{tool.name: tool for tool in _server_tools(run.plan, tape)}}
         played = {name: _played(tool, tape) for name, tool in tools.items()}
-        yield Connections(_RecordedModel(run, tape), played)
+        try:
+            yield Connections(_RecordedModel(run, tape), played)
+        except _RanOut:
+            _stop_as_recorded(run, tape.state)
+
+
+def _stop_as_recorded(run: Run, then: State) -> None:
+    if not then.ended:
+        return run.end("cancelled", "The recording ends here.", resumable=True)
+    if isinstance(cause := then.events[-2], e.LimitReached):
+        raise LimitHit(cause.limit, cause.reason)
+    if run.parent and then.ended.status == "failed" and isinstance(cause, e.RequestFailed):
+        raise ProviderError(then.ended.reason)
+    return run.end(then.ended.status, then.ended.reason, resumable=True)
 
 
 def _server_tools(plan: Plan, tape: _Tape) -> Iterator[Tool]:
@@ -177,17 +206,37 @@ def _unless_refused(tool: Tool, tape: _Tape, arguments: dict[str, Any]) -> Any:
     action = tool.prepare(arguments)
 
     async def act() -> Returned:
-        started = current_call.get().call.id in tape.state.started_calls
-        return await (action() if started else _recorded_result(tape))
+        run, call = current_call.get()
+        if call.id not in tape.state.started_calls:
+            return await _recorded_result(tape)
+        child = f"{run.id}/{call.id}"
+        then = tape.state.children.get(child)
+        try:
+            returned = await action()
+        except Pause:  # One of its calls has no result, as when it was timed out.
+            if call.id not in tape.results:
+                raise
+            return await _recorded_result(tape)
+        # A child's report counts the tokens of failed attempts, which are not played.
+        alike = then and _status(then) == _status(run.state.child(child))
+        return await _recorded_result(tape) if alike else returned
 
     return act
 
 
+def _status(state: State) -> e.Status:
+    return state.ended.status if state.ended else "cancelled"
+
+
 async def _recorded_result(tape: _Tape) -> Returned:
-    call = current_call.get().call
-    if (finished := tape.results.get(call.id)) is None:
-        raise ReplayMismatch(f"The recording has no result for the call of {call.name!r}: it ends before that.")
-    return Returned(finished.text, finished.outcome, finished.media)
+    run, call = current_call.get()
+    if finished := tape.results.get(call.id):
+        return Returned(finished.text, finished.outcome, finished.media)
+    waiting = tape.state.waiting
+    if (resolved := waiting.resolutions.get(call.id)) and resolved.outcome == "abort":
+        run.note(resolved)
+    wait = waiting.calls.get(call.id)
+    raise Pause(wait.kind, wait.message) if wait else Pause("unknown", IN_DOUBT)
 
 
 class _RecordedModel:
@@ -198,6 +247,9 @@ class _RecordedModel:
     async def respond(self, request: Request, reply: Reply) -> None:
         run, number = self._run, self._run.state.turns + 1
         if not self._tape.exchanges:
+            ended = self._tape.state.ended
+            if not ended or (ended.resumable and ended.status != "paused"):
+                raise _RanOut
             raise ReplayMismatch(f"The run {run.id} made request {number}, which the recorded one did not.")
         then = self._tape.exchanges.pop(0)
         now = run.plan.secrets.scrub(describe_request(run, request))

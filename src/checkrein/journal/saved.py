@@ -27,11 +27,11 @@ async def open_existing(path: Path) -> AsyncIterator[Database]:
         yield database
 
 
-def load_state(db: Connection, run_id: str, *, verified: bool = True) -> State:
+def load_state(db: Connection, run_id: str) -> State:
     """The run's state. A chat's send stores only what is new, so the sends before it are folded first."""
-    chain = [store.load(db, run_id, verified=verified)]
+    chain = [store.load(db, run_id)]
     while chain[-1] and isinstance(started := chain[-1][0], RunStarted) and started.after:
-        chain.append(store.load(db, started.after.run_id, verified=verified)[: started.after.events])
+        chain.append(store.load(db, started.after.run_id)[: started.after.events])
     state = None
     for events in reversed(chain):
         state = fold(events, state)
@@ -39,9 +39,9 @@ def load_state(db: Connection, run_id: str, *, verified: bool = True) -> State:
     return state
 
 
-async def read_state(path: Path, run_id: str, *, verified: bool = True) -> State:
+async def read_state(path: Path, run_id: str) -> State:
     async with open_existing(path) as database:
-        state = await database.read(partial(load_state, run_id=run_id, verified=verified))
+        state = await database.read(partial(load_state, run_id=run_id))
     if not state.events:
         raise SetupError(f"The run {run_id!r} has no events yet.")
     return state
@@ -58,7 +58,6 @@ def summarise(state: State) -> dict[str, Any]:
         "turns": state.turns,
         "tokens": state.spending.usage.total_tokens,
         "cost_usd": state.spending.cost_usd,
-        "chat": started.chat,
     }
 
 
@@ -92,7 +91,7 @@ async def _record(
     path: Path, run_id: str, call: str | None, kinds: tuple[str, ...], decide: Any, secrets: Secrets
 ) -> Wait:
     """Add a decision to the run. It names one call, whose arguments are already on the record and cannot change."""
-    async with open_existing(path) as database, hold_run(database, run_id, DEFAULT_LEASE, create=False) as log:
+    async with open_existing(path) as database, hold_run(database, run_id, DEFAULT_LEASE) as log:
         state = await database.read(partial(load_state, run_id=run_id))
         wait = _chosen(state.waits(decided=True) if log else [], run_id, call, kinds)
         assert log

@@ -1,6 +1,7 @@
 """What the journal keeps, in SQL. Each function runs inside a transaction on the database's thread."""
 
 import time
+import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from sqlite3 import Connection
@@ -8,8 +9,8 @@ from typing import Any
 
 import msgspec
 
-from ..errors import JournalError, RunBusy, SetupError, did_you_mean
-from ..events import Recorded
+from ..errors import ChatBusy, JournalError, RunBusy, RunConflict, SetupError, did_you_mean
+from ..events import Predecessor, Recorded, RunStarted
 from . import codec
 from .holder import is_dead, this_process
 
@@ -27,12 +28,16 @@ class Lease:
     last_hash: str
 
 
-def claim(db: Connection, run_id: str, seconds: float, *, create: bool) -> Lease | None:
-    """Take the run's lease; None if the run is over for good, and so needs none."""
+def claim(db: Connection, run_id: str, seconds: float, start: RunStarted | None) -> Lease | None:
+    """Take the run's lease; None if the run is over for good, and so needs none. With `start`, it may be new."""
     now = time.time()
-    if create:
+    known = db.execute("SELECT * FROM runs WHERE id = ?", (run_id,)).fetchone()
+    if start and not (known and (known["events"] or _is_held(known))):
+        if start.chat and _last_of_idle_chat(db, start.chat) != start.after:
+            raise ChatBusy(f"The chat {start.chat!r} has just had another send. Send again.")
         db.execute(
-            "INSERT INTO runs (id, created, updated) VALUES (?, ?, ?) ON CONFLICT DO NOTHING", (run_id, now, now)
+            "REPLACE INTO runs (id, created, updated, chat, epoch) VALUES (?, ?, ?, ?, ?)",
+            (run_id, now, now, start.chat, known["epoch"] if known else 0),
         )
     run = _row(db, run_id)
     if run["is_final"]:
@@ -42,6 +47,8 @@ def claim(db: Connection, run_id: str, seconds: float, *, create: bool) -> Lease
             f"The run {run_id!r} is in use by process {run['holder'].split()[0]} on {run['holder'].split()[2]}. "
             f"If that has stopped, its lease ends in {run['held_until'] - now:.0f} s."
         )
+    if run["events"] and run["chat"] and (last := _last_of_idle_chat(db, run["chat"])) and last.run_id != run_id:
+        raise RunConflict(f"The run {run_id!r} cannot go on: its chat has since moved on to {last.run_id!r}.")
     db.execute(
         "UPDATE runs SET holder = ?, epoch = epoch + 1, held_until = ? WHERE id = ?",
         (this_process(), now + seconds, run_id),
@@ -119,14 +126,30 @@ def recent(db: Connection, most: int, status: str | None) -> list[dict[str, Any]
     return [run for run, _ in zip(found, range(most), strict=False)]
 
 
-def last_of_chat(db: Connection, chat: str) -> str | None:
-    row = db.execute("SELECT id FROM runs WHERE chat = ? ORDER BY created DESC LIMIT 1", (chat,)).fetchone()
-    return str(row["id"]) if row else None
+def last_of_chat(db: Connection, chat: str) -> Predecessor | None:
+    query = "SELECT id, events FROM runs WHERE chat = ? AND events > 0 ORDER BY rowid DESC LIMIT 1"
+    row = db.execute(query, (chat,)).fetchone()
+    return Predecessor(*row) if row else None
+
+
+def _last_of_idle_chat(db: Connection, chat: str) -> Predecessor | None:
+    newest = db.execute("SELECT * FROM runs WHERE chat = ? ORDER BY rowid DESC LIMIT 1", (chat,)).fetchone()
+    if newest and _is_held(newest):
+        raise ChatBusy(f"The chat {chat!r} is in the middle of the send {newest['id']!r}.")
+    return last_of_chat(db, chat)
+
+
+def clear_chat(db: Connection, chat: str) -> None:
+    """Its sends stay on the record, and together, but under another name."""
+    _last_of_idle_chat(db, chat)
+    db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{chat} (cleared {uuid.uuid4().hex[:8]})", chat))
 
 
 def prune(db: Connection, before: float, *, unfinished: bool) -> int:
     """Delete old runs. One that is in use stays, as does a chat any of whose sends stays."""
-    kept = "updated >= :before OR (holder IS NOT NULL AND held_until > :now) OR NOT (is_final OR :unfinished)"
+    followed = "EXISTS (SELECT 1 FROM runs AS later WHERE later.chat = runs.chat AND later.rowid > runs.rowid)"
+    in_use = "holder IS NOT NULL AND held_until > :now"
+    kept = f"updated >= :before OR ({in_use}) OR NOT (is_final OR :unfinished OR {followed})"
     chats = f"SELECT chat FROM runs WHERE chat IS NOT NULL AND ({kept})"
     old = f"SELECT id FROM runs WHERE NOT ({kept}) AND (chat IS NULL OR chat NOT IN ({chats}))"
     values = {"before": before, "now": time.time(), "unfinished": unfinished}

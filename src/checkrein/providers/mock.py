@@ -73,6 +73,9 @@ class Mock:
         error.retry_after = retry_after
         return error
 
+    def skip(self, thread: Thread, replies: int) -> None:
+        self._places.setdefault(thread, replies)
+
     async def respond(self, request: Request, reply: Reply) -> None:
         place = self._places.get(request.thread) or sum(message.provider == "mock" for message in request.messages)
         self._places[request.thread] = place + 1

@@ -126,7 +126,7 @@ async def _approved(run: Run, tool: Tool, call: ToolCall) -> bool:
         reason = "The same call was made before, and may have taken effect."
     elif tool.ask:
         reason = "The agent wants to make this call."
-    else:
+    elif not (reason := run.state.waiting.asked.get(call.id, "")):  # `ask` may have been taken off since.
         return False
     if refusal := await refusal_of(run, call, reason):
         raise _Denied(refusal)

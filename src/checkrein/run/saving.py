@@ -11,6 +11,7 @@ from ..journal.log import hold_run
 from ..journal.origin import loading_agent
 from ..journal.saved import load_state, open_existing, summarise
 from .context import Run
+from .scripts import wind_scripts
 
 
 @asynccontextmanager
@@ -23,12 +24,13 @@ async def saved_in_journal(run: Run) -> AsyncIterator[None]:
         return
     async with (
         (open_database if is_new else open_existing)(path) as database,
-        hold_run(database, run.id, run.plan.settings.lease_seconds, create=is_new) as log,
+        hold_run(database, run.id, run.plan.settings.lease_seconds, run.start if is_new else None) as log,
     ):
         saved = await database.read(partial(load_state, run_id=run.id))
         if saved.events:
             _refuse_another(run, saved.started)
             run.state = saved
+            wind_scripts(run)
         elif not is_new:
             raise SetupError(f"The run {run.id!r} stopped before its prompt was saved. Start it again.")
         if log:
@@ -44,4 +46,8 @@ def _refuse_another(run: Run, then: RunStarted) -> None:
     if now.prompt.content and (now.prompt, now.chat) != (then.prompt, then.chat):
         differences.insert(0, "prompt" if now.prompt != then.prompt else "chat")
     if differences:
-        raise RunConflict(f"The run {run.id!r} was started with another {' and '.join(differences)}. Use a new id.")
+        where = f", in {then.origin.folder}" if then.origin and "root folder" in differences else ""
+        raise RunConflict(
+            f"The run {run.id!r} was started with another {' and '.join(differences)}{where}. "
+            "Resume it as it was, or give a new run a new id."
+        )

@@ -13,6 +13,8 @@ from .conversation import Conversation
 from .ledger import CallRecord, Spending, call_identity
 from .waits import IN_DOUBT, Wait, Waiting
 
+_AFTER_A_WAIT = (e.RunResumed, e.CallResolved, e.ApprovalDecided, e.QuestionAnswered)
+
 
 class State:
     started: e.RunStarted
@@ -62,8 +64,13 @@ class State:
         calls, finishing = self.conversation.open_calls.values(), self.started.finishing_tool
         return [call for call in calls if call.name != finishing and call.id not in self.waiting.calls]
 
+    @property
+    def was_cut_by_limit(self) -> bool:
+        cut_off = self.answer_pending and self.response and self.response.finish == "length"
+        return bool(cut_off and self.requested and self.requested.clamped_by)
+
     def apply(self, event: e.Recorded) -> None:
-        if self.events and not self.ended and not isinstance(event, e.RunResumed | e.CallResolved):
+        if self.events and not self.ended and not isinstance(event.innermost, _AFTER_A_WAIT):
             self.seconds += max(0, event.at - self.events[-1].at)
         self.events.append(event)
         self._count(event)
@@ -176,15 +183,10 @@ class State:
         self.ended, self.retries, self.waiting.calls = None, [], {}
         for state in self.with_descendants():
             state.spending.in_flight = 0  # A request that was in flight is lost, and keeps its reservation.
-        if (
-            self.answer_pending
-            and self.response
-            and self.response.finish == "length"
-            and self.requested
-            and self.requested.clamped_by
-        ):
-            self.conversation.drop_reply()  # A limit cut it off, and may since have been raised.
+        if self.was_cut_by_limit:
+            self.conversation.drop_reply()  # The limit may since have been raised.
             self.answer_pending, self.response, self.baseline = False, None, None
+            self.turns -= 1
 
     def closed_conversation(self) -> Conversation:
         """The conversation as a chat would go on from it. The run's own stays open, in case the run resumes."""

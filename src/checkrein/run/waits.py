@@ -5,7 +5,16 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..events import ApprovalDecided, CallResolved, CallWaiting, QuestionAnswered, Recorded, ToolStarted, WaitKind
+from ..events import (
+    ApprovalDecided,
+    ApprovalRequested,
+    CallResolved,
+    CallWaiting,
+    QuestionAnswered,
+    Recorded,
+    ToolStarted,
+    WaitKind,
+)
 
 IN_DOUBT = "The call was in flight when the run stopped, so it may or may not have taken effect."
 
@@ -29,15 +38,23 @@ class Wait(Struct, frozen=True):
 
     def commands(self, run_id: str, options: str = "") -> list[str]:
         """The commands that answer it; any one of them."""
-        target = shlex.join([run_id, self.call]) + options
+        answers = [("approve", " --answer TEXT" * (self.kind == "question")), ("deny", "")]
         if self.kind == "unknown":
-            return [f"checkrein resolve {target} {flag}" for flag in ("--happened", "--retry", "--abort")]
-        return [f"checkrein approve {target}{' --answer TEXT' * (self.kind == 'question')}", f"checkrein deny {target}"]
+            answers = [("resolve", f" --{flag}") for flag in ("happened", "retry", "abort")]
+        return [command(verb, options + flag, run_id, self.call) for verb, flag in answers]
+
+
+def command(verb: str, options: str, run_id: str, *more: str) -> str:
+    """A command to paste. An id may look like an option."""
+    target = shlex.join([run_id, *more])
+    return f"checkrein {verb}{options} -- {target}" if run_id.startswith("-") else f"checkrein {verb} {target}{options}"
 
 
 class Waiting:
     def __init__(self) -> None:
         self.calls: dict[str, CallWaiting] = {}
+        self.asked: dict[str, str] = {}
+        """Calls that were put up for approval, and why."""
         self.decisions: dict[str, ApprovalDecided | QuestionAnswered] = {}
         self.resolutions: dict[str, CallResolved] = {}
 
@@ -45,6 +62,10 @@ class Waiting:
         match event:
             case CallWaiting():
                 self.calls[event.call_id] = event
+                if event.kind == "approval":
+                    self.asked[event.call_id] = event.message
+            case ApprovalRequested():
+                self.asked[event.call_id] = event.reason
             case ApprovalDecided() | QuestionAnswered(answer=str()):
                 self.decisions[event.call_id] = event
             case CallResolved():

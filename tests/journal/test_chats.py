@@ -1,0 +1,58 @@
+"""A saved chat is one line of sends, whoever holds it."""
+
+import asyncio
+import time
+from functools import partial
+
+import pytest
+
+from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict
+from checkrein.journal.database import open_database
+from checkrein.journal.store import prune
+
+
+def prompts(agent):
+    return [message["content"] for message in agent.chat(id="c").history if message["role"] == "user"]
+
+
+async def test_two_handles_take_turns(journal):
+    agent = Agent("mock", journal=journal)
+    one, other = agent.chat(id="c"), agent.chat(id="c")
+    for chat, text in ((one, "a"), (other, "b"), (one, "c")):
+        await chat.send(text)
+    assert prompts(agent) == ["a", "b", "c"]
+
+
+async def test_of_two_sends_at_once_one_is_refused(journal):
+    agent = Agent(mock := Mock([MockTurn("Hello.", delay=0.05)]), journal=journal)
+    sends = await asyncio.gather(*[agent.chat(id="c").send(text) for text in "ab"], return_exceptions=True)
+    assert (sum(isinstance(it, ChatBusy) for it in sends), len(mock.requests), len(prompts(agent))) == (1, 1, 1)
+
+
+async def test_a_redelivered_send_gives_its_old_result_and_loses_nothing(journal):
+    chat = (agent := Agent("mock", journal=journal)).chat(id="c")
+    for text in "aba":
+        assert (await chat.send(text, run_id=text)).output.endswith(text)
+    assert (len(chat.history), chat.turn_count) == (4, 2)
+    await chat.send("c")
+    assert prompts(agent) == ["a", "b", "c"]
+
+
+async def test_a_send_that_was_asked_again_is_not_resumed_and_does_not_keep_the_chat_from_pruning(journal):
+    chat = (agent := Agent(Mock([Mock.error(401), "Paid."]), journal=journal)).chat(id="c")
+    with pytest.raises(ProviderError):
+        await chat.send("Pay.", run_id="first")
+    await chat.send("Pay.", run_id="second")
+    with pytest.raises(RunConflict, match="moved on to 'second'"):
+        await agent.resume("first")
+    async with open_database(journal) as database:
+        assert await database.write(partial(prune, before=time.time(), unfinished=False)) == 2
+
+
+def test_clearing_is_saved(journal):
+    chat = (agent := Agent("mock", journal=journal)).chat(id="c")
+    chat.send_sync("a", run_id="r")
+    chat.clear_history()
+    assert prompts(agent) == []
+    chat.send_sync("b")
+    assert (prompts(agent), agent.resume_sync("r").ok) == (["b"], True)
