@@ -133,6 +133,7 @@ def _connect(path: Path) -> sqlite3.Connection:
         if _is_new(connection, path):
             _create(connection, path)
         connection.execute("PRAGMA synchronous = FULL")  # A commit survives a power cut, not just a crash.
+        connection.execute("PRAGMA secure_delete = ON")  # Or a moved page would leave a copy that pruning misses.
         connection.row_factory = sqlite3.Row
     except BaseException:
         connection.close()

@@ -153,7 +153,6 @@ def prune(db: Connection, before: float, *, unfinished: bool) -> int:
     chats = f"SELECT chat FROM runs WHERE chat IS NOT NULL AND ({kept})"
     old = f"SELECT id FROM runs WHERE NOT ({kept}) AND (chat IS NULL OR chat NOT IN ({chats}))"
     values = {"before": before, "now": time.time(), "unfinished": unfinished}
-    db.execute("PRAGMA secure_delete = ON")
     db.execute(f"DELETE FROM events WHERE run IN ({old})", values)
     db.execute(f"DELETE FROM blob_uses WHERE run IN ({old})", values)
     db.execute("DELETE FROM blobs WHERE hash NOT IN (SELECT hash FROM blob_uses)")
