@@ -12,7 +12,6 @@ from .answer.guardrails import Judge
 from .answer.judging import guard_for, judge_system_prompt
 from .answer.output import OutputType
 from .errors import SetupError, did_you_mean
-from .identity import identify
 from .journal.origin import defining_module
 from .providers.choice import choose_model
 from .providers.mock import Mock, MockModel
@@ -81,9 +80,9 @@ def assemble(
         on_approval=on_approval,
         on_prompt=on_prompt,
         journal=Path(os.path.realpath(settings.journal.expanduser())) if settings.journal else None,
+        root=kit.root,
         module=defining_module(),
     )
-    plan.identity = identify(plan, kit.root)
     for helper in plan.with_helpers() if settings.limits.max_cost_usd else ():
         if helper.model.pricing is None:
             raise SetupError(

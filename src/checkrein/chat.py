@@ -51,10 +51,6 @@ class Chat(Generic[OutputT]):
             raise SetupError(f"The chat {chat_id!r} has a history of its own. Give one of `id` and `history`.")
 
     @property
-    def _messages(self) -> list[Message]:
-        return [*(self._last.closed_conversation().history() if self._last else ()), *self._added]
-
-    @property
     def unfinished_run(self) -> str | None:
         """The id of the last send, if it is paused or was cut short by a crash. `resume` goes on with it."""
         last = self._last
@@ -63,7 +59,7 @@ class Chat(Generic[OutputT]):
     @property
     def history(self) -> list[dict[str, Any]]:
         """A copy of the conversation as plain data, ready for JSON and for `agent.chat(history=...)`."""
-        return dump_history(self._messages)
+        return dump_history([*(self._last.closed_conversation().history() if self._last else ()), *self._added])
 
     @property
     def turn_count(self) -> int:

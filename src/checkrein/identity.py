@@ -1,15 +1,17 @@
 """What makes an agent the same agent: all that shapes its conversation, and none of its limits, keys or addresses."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from .providers.portable import digest
-from .run.plan import Plan
+
+if TYPE_CHECKING:
+    from .run.plan import Plan
 
 
-def identify(plan: Plan, root: str | None) -> dict[str, str]:
-    """A digest of each part, so that a conflict can say which differs. `root` is where the file tools work."""
+def identify(plan: "Plan") -> dict[str, str]:
+    """A digest of each part, so that a conflict can say which differs."""
     finishing = plan.finishing.tool
     parts: dict[str, Any] = {
         "model": plan.model.name,
@@ -19,6 +21,6 @@ def identify(plan: Plan, root: str | None) -> dict[str, str]:
         "set of sub-agents": {name: agent.identity for name, agent in plan.sub_agents.items()},
         "way to finish": [plan.finishing.completion.mode, finishing and [finishing.name, finishing.schema]],
         "set of guardrails": [guard.rule.name for guard in plan.guards],
-        "root folder": root,
+        "root folder": plan.root,
     }
     return {name: digest(msgspec.json.encode(value, order="sorted").decode(), 16) for name, value in parts.items()}

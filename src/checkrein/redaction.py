@@ -48,12 +48,6 @@ def command_secrets(words: Sequence[str]) -> list[str]:
     return [secret for secret in found if secret and not secret.startswith("-") and not os.path.exists(secret)]
 
 
-def public_url(url: str) -> str:
-    """The URL without its credentials and query."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
 def well_formed(text: str) -> str:
     """The text without lone surrogates, which no JSON encoder or terminal takes."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")

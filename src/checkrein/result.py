@@ -18,16 +18,7 @@ OutputT = TypeVar("OutputT", covariant=True)
 
 _JSON_FIELDS = (
     *("run_id", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
-    *(
-        "guardrails_passed",
-        "usage",
-        "cost_usd",
-        "unreported_usd",
-        "messages",
-        "media",
-        "events",
-        "waiting_for",
-    ),
+    *("guardrails_passed", "usage", "cost_usd", "unreported_usd", "messages", "media", "events", "waiting_for"),
 )
 
 

@@ -114,10 +114,8 @@ class Stream(Generic[OutputT]):
 
 
 def _settle(run: Run, channel: _Channel, task: asyncio.Task[Any]) -> None:
-    if task.cancelled():
-        run.end(
-            "cancelled", "The run was cancelled.", resumable=True
-        )  # A task cancelled before its first step never ran.
+    if task.cancelled():  # A task cancelled before its first step never ran.
+        run.end("cancelled", "The run was cancelled.", resumable=True)
     else:
         task.exception()  # It is the reader's to see; asyncio need not log it.
     channel.wake()

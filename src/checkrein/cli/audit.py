@@ -19,8 +19,8 @@ from ..terminal import inert, inert_json
 from ..threads import run_blocking
 from .journals import chosen_journal, journal_option
 from .page import page
-from .timeline import dollars, rows_of
-from .view import brief, describe_waits
+from .timeline import rows_of
+from .view import brief, describe_waits, dollars
 
 T = TypeVar("T")
 
@@ -67,21 +67,20 @@ def prune_runs(journal: str | None, days: float, *, unfinished: bool) -> None:
     print(f"Runs deleted: {_in_journal(chosen_journal(journal), work, writes=True):,}.", file=sys.stderr)
 
 
-def verify(run_id: str, journal: str | None) -> int:
-    def check(db: Connection) -> tuple[str | None, str]:
-        return store.first_break(db, run_id), store.summary(db, run_id)["last_hash"]
+def _examined(path: Path, run_id: str) -> tuple[dict[str, Any], str | None]:
+    return _in_journal(path, lambda db: (store.summary(db, run_id), store.first_break(db, run_id)))
 
-    problem, last_hash = _in_journal(chosen_journal(journal), check)
+
+def verify(run_id: str, journal: str | None) -> int:
+    about, problem = _examined(chosen_journal(journal), run_id)
+    last_hash = about["last_hash"]
     print(inert(f"The chain is broken. {problem}") if problem else f"The chain is whole. Its last hash is {last_hash}.")
     return 1 if problem else 0
 
 
 def show(run_id: str, journal: str | None, form: str) -> None:
-    def read(db: Connection) -> tuple[dict[str, Any], str | None]:
-        return store.summary(db, run_id), store.first_break(db, run_id)
-
     path = chosen_journal(journal)
-    about, problem = _in_journal(path, read)
+    about, problem = _examined(path, run_id)
     # A damaged run is the one to look at, but its events may not fold.
     state = None if problem else run_blocking(saved.read_state(path, run_id))
     events = state.events if state else _in_journal(path, partial(store.load, run_id=run_id, verified=False))

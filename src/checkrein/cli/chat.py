@@ -11,9 +11,8 @@ from ..stream import Stream
 from ..terminal import inert
 from .journals import journal_option
 from .loading import load_for_running
-from .view import describe_waits, print_answer, watch
+from .view import PAUSED, conclude, watch
 
-_PAUSED = 3
 _HELP = "/clear forgets the conversation, /exit or Ctrl-D leaves, Ctrl-C stops a turn, Alt-Enter adds a line."
 
 
@@ -27,7 +26,7 @@ def chat_with(file: Path, model: str | None, chat_id: str | None, journal: str |
             print(f"Chatting with {inert(agent.model)}{earlier}. {_HELP}", file=sys.stderr)
         worst = _take_turn(chat.resume_stream(), options) if chat.unfinished_run else 0
         lines = filter(None, map(str.strip, _typed_lines() if interactive else sys.stdin))
-        while worst != _PAUSED and (line := next(lines, "/exit")).lower() not in ("/exit", "/quit"):
+        while worst != PAUSED and (line := next(lines, "/exit")).lower() not in ("/exit", "/quit"):
             if line.lower() == "/clear":
                 chat.clear_history()
             elif line.startswith("/") and line[1:].isalpha():
@@ -37,7 +36,7 @@ def chat_with(file: Path, model: str | None, chat_id: str | None, journal: str |
     if agent._plan.journal and (chat.history or chat.unfinished_run):
         again = shlex.join(["checkrein", "chat", str(file), "--id", chat.id, *(["--model", model] if model else [])])
         print(inert(f"To go on: {again}{options}"), file=sys.stderr)
-    return 0 if interactive and worst != _PAUSED else worst
+    return 0 if interactive and worst != PAUSED else worst
 
 
 def _take_turn(stream: Stream[Any], options: str) -> int:
@@ -50,11 +49,7 @@ def _take_turn(stream: Stream[Any], options: str) -> int:
     except CheckreinError as error:
         print(f"error: {inert(str(error))}", file=sys.stderr)
         return 1
-    if result.status == "paused":
-        print(inert(describe_waits(result.waiting_for, result.run_id, options)), file=sys.stderr)
-        return _PAUSED
-    print_answer(result)
-    return 0 if result.ok else 1
+    return conclude(result, options)
 
 
 def _typed_lines() -> Iterator[str]:

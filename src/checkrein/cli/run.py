@@ -14,10 +14,10 @@ from ..events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
 from ..messages import Media, Message
 from ..result import Result
 from ..stream import Stream
-from ..terminal import inert, inert_json
+from ..terminal import inert_json
 from .journals import journal_option
 from .loading import load_for_running
-from .view import describe_waits, print_answer, watch
+from .view import conclude, watch
 
 _STDIN_WAIT = 3.0
 _BINARY = ("image/png", "image/jpeg", "image/gif", "image/he", "audio/", "video/mp", "video/webm", "video/quicktime")
@@ -52,12 +52,7 @@ def present(stream: Stream[Any], journal: Path | None, *, as_json: bool, resume_
     finally:
         if as_json and stream.result:  # Also after an error or Ctrl-C: what was done and spent.
             print(inert_json(_for_stdout(stream.result).to_json()))
-    if result.waiting_for:
-        waits = describe_waits(result.waiting_for, result.run_id, journal_option(journal), resume_options)
-        print(inert(waits), file=sys.stderr)
-    elif not as_json:
-        print_answer(result)
-    return 0 if result.ok else 3 if result.status == "paused" else 1
+    return conclude(result, journal_option(journal), resume_options, with_answer=not as_json)
 
 
 def _for_stdout(result: Result[Any]) -> Result[Any]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .. import events as e
 from ..terminal import shown_arguments
+from .view import dollars, unwrapped
 
 
 class Row(NamedTuple):
@@ -20,15 +21,9 @@ class Row(NamedTuple):
 
 def rows_of(events: list[e.Recorded]) -> Iterator[Row]:
     for number, event in enumerate(events, 1):
-        depth, inner = 0, event
-        while isinstance(inner, e.SubAgentEvent):
-            depth, inner = depth + 1, inner.event
+        depth, inner = unwrapped(event)
         if said := _describe(inner):
             yield Row(number, event.at - events[0].at, depth, *said)
-
-
-def dollars(cost_usd: float | None) -> str:
-    return "no price" if cost_usd is None else f"${cost_usd:.4f}"
 
 
 def _describe(event: e.Recorded) -> tuple[str, str, str] | None:

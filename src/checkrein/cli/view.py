@@ -13,6 +13,7 @@ from ..stream import Stream
 from ..terminal import inert, shown_arguments
 from ..threads import run_blocking
 
+PAUSED = 3
 _LONGEST_LINE = 160
 
 
@@ -29,9 +30,7 @@ class PlainView:
         elif isinstance(event, e.RunResumed):
             self._holds_answers = True  # Its start was not seen, so it may be one that does.
         if isinstance(event, e.Recorded):
-            depth, inner = 0, event
-            while isinstance(inner, e.SubAgentEvent):
-                depth, inner = depth + 1, inner.event
+            depth, inner = unwrapped(event)
             for text, style in self._lines(inner, nested=depth > 0):
                 self.line("  " * depth + text, style)
 
@@ -75,9 +74,20 @@ class PlainView:
             self.line(f"{result.status.replace('_', ' ')} · {spent}{f' · run {result.run_id}' if saved else ''}", "dim")
 
 
+def unwrapped(event: e.Recorded) -> tuple[int, e.Recorded]:
+    """How many sub-agents down an event happened, and what happened there."""
+    depth = 0
+    while isinstance(event, e.SubAgentEvent):
+        depth, event = depth + 1, event.event
+    return depth, event
+
+
+def dollars(cost_usd: float | None) -> str:
+    return "no price" if cost_usd is None else f"${cost_usd:.4f}"
+
+
 def tally(turns: int, tokens: int, cost_usd: float | None, seconds: float) -> str:
-    cost = "no price" if cost_usd is None else f"${cost_usd:.4f}"
-    return f"{turns} turn{'' if turns == 1 else 's'} · {tokens:,} tokens · {cost} · {seconds:.1f} s"
+    return f"{turns} turn{'' if turns == 1 else 's'} · {tokens:,} tokens · {dollars(cost_usd)} · {seconds:.1f} s"
 
 
 def brief(text: str) -> str:
@@ -119,6 +129,16 @@ def describe_waits(waits: list[Wait], run_id: str, options: str, resume_options:
             lines += [wait.message, f"  {wait.name} {shown_arguments(wait.arguments)}"]
         lines += ["Answer with one of:", *(f"  {command}" for command in wait.commands(run_id, options))]
     return "\n".join([*lines, f"Then: {command('resume', options + resume_options, run_id)}"])
+
+
+def conclude(result: Result[Any], options: str, resume_options: str = "", *, with_answer: bool = True) -> int:
+    """Print what the run waits for, or else its answer. Gives the exit code."""
+    if result.status == "paused":
+        print(inert(describe_waits(result.waiting_for, result.run_id, options, resume_options)), file=sys.stderr)
+        return PAUSED
+    if with_answer:
+        print_answer(result)
+    return 0 if result.ok else 1
 
 
 def print_answer(result: Result[Any]) -> None:

@@ -56,7 +56,7 @@ def read_recording(path: Path) -> list[e.Recorded]:
     try:
         events = [from_data(event) for event in data["events"]]
         for state in fold(events).with_descendants():
-            for tool in _Tape(state.events).server_tools.values():
+            for tool in _Tape(state).server_tools.values():
                 Schema(tool.schema)
         if isinstance(events[0], e.RunStarted):
             return events
@@ -69,8 +69,8 @@ def read_recording(path: Path) -> list[e.Recorded]:
 
 
 async def replay(plan: Plan, events: Sequence[e.Recorded]) -> Result[Any]:
-    recorded, stand_in = fold(events), _StandIn(events)
-    started = recorded.started
+    recorded = fold(events)
+    started, stand_in = recorded.started, _StandIn(recorded)
     run = Run(plan, started.prompt, started.run_id)
     run.start = msgspec.structs.replace(run.start, history=started.history)
     run.state, run.family.stand_in = fold([], history=started.history), stand_in
@@ -105,9 +105,9 @@ class _Exchange:
 class _Tape:
     """One agent's part of a recording."""
 
-    def __init__(self, events: Sequence[e.Recorded]) -> None:
+    def __init__(self, state: State) -> None:
+        self.state, events = state, state.events
         self.exchanges = _exchanges(events)
-        self.state = fold(events)
         self.results = {event.call_id: event for event in events if isinstance(event, e.ToolFinished)}
         offers = [event for event in events if isinstance(event, e.RequestPrepared)]
         self.server_tools = {tool.name: tool for offer in offers for tool in offer.tools if tool.server}
@@ -132,8 +132,8 @@ class _RanOut(Exception):
 
 
 class _StandIn:
-    def __init__(self, events: Sequence[e.Recorded]) -> None:
-        self.tapes = {state.started.run_id: _Tape(state.events) for state in fold(events).with_descendants()}
+    def __init__(self, recorded: State) -> None:
+        self.tapes = {state.started.run_id: _Tape(state) for state in recorded.with_descendants()}
 
     def decision(self, run: Run, call_id: str) -> e.ApprovalDecided | e.QuestionAnswered | None:
         return self._tape(run).state.waiting.decisions.get(call_id)

@@ -115,7 +115,8 @@ def first_break(db: Connection, run_id: str) -> str | None:
 
 
 def summary(db: Connection, run_id: str) -> dict[str, Any]:
-    return _summarised(_row(db, run_id)) | {"last_hash": _row(db, run_id)["last_hash"]}
+    run = _row(db, run_id)
+    return _summarised(run) | {"last_hash": run["last_hash"]}
 
 
 def recent(db: Connection, most: int, status: str | None) -> list[dict[str, Any]]:

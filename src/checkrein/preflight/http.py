@@ -7,6 +7,8 @@ from collections.abc import AsyncIterator
 
 import httpx2
 
+from .causes import causes_of
+
 tls_context = functools.cache(httpx2.create_ssl_context)
 """Shared by the process: loading the trusted certificates takes longer than a request."""
 
@@ -46,9 +48,7 @@ def describe(error: BaseException) -> str:
         socket.gaierror: "its host name does not resolve",
         httpx2.ConnectError: "no connection could be made",
     }
-    causes = [error]
-    while (cause := causes[-1].__cause__ or causes[-1].__context__) and cause not in causes:
-        causes.append(cause)
+    causes = causes_of(error)
     matches = (words for kind, words in known.items() if any(isinstance(cause, kind) for cause in causes))
     return next(matches, "the reply was cut short or malformed")
 

@@ -9,6 +9,7 @@ import httpx2
 import msgspec
 
 from ..errors import ProviderError
+from ..remote.http import never_sent
 from .dialects.base import Dialect, Json
 from .failures import http_failure, read_failure
 from .model import Request, ToolSpec
@@ -49,7 +50,7 @@ class StreamingConnection:
             reply.may_be_billed = streaming or not turned_away or error.status == 408
             raise
         except Exception as error:  # Each SDK and HTTP library has errors of its own for a broken connection.
-            reply.may_be_billed = streaming or not _never_connected(error)
+            reply.may_be_billed = streaming or not never_sent(error)
             if reply.finish is None:  # After the provider's end marker, a broken connection loses nothing.
                 raise _connection_failure(error) from None
         if reply.finish is None:
@@ -57,12 +58,6 @@ class StreamingConnection:
 
     def _declare(self, tool: ToolSpec) -> Json:
         return self._declared.setdefault(tool, self._dialect.declaration(tool))
-
-
-def _never_connected(error: BaseException | None) -> bool:
-    return error is not None and (
-        isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout) or _never_connected(error.__cause__)
-    )
 
 
 def _connection_failure(error: Exception) -> ProviderError:

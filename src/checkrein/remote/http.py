@@ -8,7 +8,8 @@ import httpx2
 
 from ..preflight.http import BoundedTransport
 from ..preflight.pinning import PinnedTransport
-from ..redaction import Secrets, public_url
+from ..preflight.urls import without_secrets
+from ..redaction import Secrets
 from ..threads import call_user_code
 
 if TYPE_CHECKING:
@@ -47,7 +48,7 @@ class ServerClient(httpx2.AsyncClient):
         # The MCP SDK ignores `follow_redirects`, and `max_redirects=0` would also stop an auth flow's second request.
         if response.has_redirect_location:
             await response.aclose()
-            target = public_url(str(request.url.join(response.headers["location"])))
+            target = without_secrets(str(request.url.join(response.headers["location"])))
             raise Refused(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
         if response.status_code in (401, 403):
             await response.aclose()

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +12,7 @@ from ..answer.finishing import Finishing, Proposal
 from ..answer.guardrails import Guardrail
 from ..errors import CheckreinError, Location, SetupError
 from ..events import ApprovalRequested, Origin, QuestionAsked
+from ..identity import identify
 from ..journal.origin import name_in_module
 from ..providers.model import Model
 from ..redaction import Secrets
@@ -49,7 +51,8 @@ class Plan:
     on_approval: Callable[[ApprovalRequested], Any] | None = None
     on_prompt: Callable[[QuestionAsked], Any] | None = None
     journal: Path | None = None
-    identity: dict[str, str] = field(default_factory=dict)
+    root: str | None = None
+    """Where the file tools work, if there are any."""
     source: str | None = None
     """The agent's file, if it has one."""
     model_given: str | None = None
@@ -63,6 +66,10 @@ class Plan:
     def holds_answers(self) -> bool:
         """Whether text is kept from readers until it is accepted."""
         return bool(self.guards) or self.finishing.can_reject
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        return identify(self)
 
     def origin(self) -> Origin:
         return Origin(self.source or name_in_module(self.module, self), os.getcwd(), self.model_given)

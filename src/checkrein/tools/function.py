@@ -14,6 +14,7 @@ import pydantic_core
 from ..errors import SetupError, ToolError
 from ..hints import for_pydantic
 from ..messages import UNKNOWN_OUTCOME, Media
+from ..preflight.causes import causes_of
 from ..schemas import Schema
 from ..threads import call_user_code
 from ..validation import Options, Seconds, WithoutTitles, explain
@@ -170,10 +171,7 @@ async def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str,
 
 
 def _lost_its_reply(error: BaseException) -> bool:
-    chain = [error]
-    while (cause := chain[-1].__cause__ or chain[-1].__context__) and cause not in chain:
-        chain.append(cause)
-    names = [kind.__name__ for link in chain for kind in type(link).__mro__]
+    names = [kind.__name__ for link in causes_of(error) for kind in type(link).__mro__]
     return any(map(_LOST_REPLY.fullmatch, names)) and not any(map(_NEVER_CONNECTED.fullmatch, names))
 
 

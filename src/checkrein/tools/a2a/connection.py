@@ -18,7 +18,7 @@ from ...errors import ServerError
 from ...events import RemoteTaskStarted
 from ...messages import UNKNOWN_OUTCOME
 from ...preflight import interfaces
-from ...redaction import public_url
+from ...preflight.urls import without_secrets
 from ...remote.http import ServerClient, never_sent
 from ...remote.lock import Offer
 from ...remote.server import Server
@@ -185,7 +185,7 @@ def _words(error: Exception) -> str:
 
 def _pinned(card: dict[str, Any]) -> dict[str, Any]:
     """The card with only the path of its interface: the origin is the caller's own choice, and varies by deployment."""
-    path = httpx2.URL(public_url(interfaces(card)[0].url)).path
+    path = httpx2.URL(without_secrets(interfaces(card)[0].url)).path
     if "supportedInterfaces" in card:
         return card | {"supportedInterfaces": [card["supportedInterfaces"][0] | {"url": path}]}
     return card | {"url": path}

@@ -7,7 +7,7 @@ from typing import Any
 import httpx2
 from mcp.client.streamable_http import MCP_SESSION_ID, streamable_http_client
 
-from ...redaction import public_url
+from ...preflight.urls import without_secrets
 from ...remote.http import ServerClient
 from ...remote.server import Server
 
@@ -20,7 +20,7 @@ class ServerEndpoint:
         self._url = str(server.settings.url)
 
     async def detail(self) -> str:
-        return f" ({public_url(self._url)})"
+        return f" ({without_secrets(self._url)})"
 
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
