@@ -4,8 +4,9 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 NPM_SERVERS := tests/servers/node_modules
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-server)
+TEMPORAL ?= $(or $(shell command -v temporal),.cache/temporal/bin/temporal)
 
-.PHONY: demo test test-kill test-model lint format bench schema constraints
+.PHONY: demo test test-cluster test-kill test-model lint format bench bench-cluster schema constraints
 
 demo: $(VENV)/.runtime
 	$(BIN)/checkrein demo
@@ -13,6 +14,10 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev $(NPM_SERVERS)
 	$(BIN)/pytest -n auto $(ARGS)
 	$(if $(ARGS),,$(MAKE) -C integrations/beeai test)
+
+# The tests start PostgreSQL and Temporal on loopback, and stop them.
+test-cluster: $(VENV)/.dev $(TEMPORAL)
+	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/pytest -m cluster -n auto $(ARGS)
 
 test-kill: $(VENV)/.dev
 	RANDOM_KILLS=200 $(BIN)/pytest tests/journal/test_kill.py $(ARGS)
@@ -32,6 +37,9 @@ format: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python -m bench $(ARGS)
+
+bench-cluster: $(VENV)/.dev $(TEMPORAL)
+	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/python -m bench.cluster
 
 schema: $(VENV)/.runtime
 	$(BIN)/python -m checkrein.files.editor_schema > src/checkrein/files/agent.schema.json
@@ -55,6 +63,10 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 .cache/llama/bin/llama-server:
 	@command -v micromamba >/dev/null || { echo "Put llama.cpp's llama-server, or micromamba, on the PATH."; exit 2; }
 	micromamba create -q -y -p $(abspath .cache/llama) -c conda-forge 'llama.cpp=*=cpu*'
+
+.cache/temporal/bin/temporal:
+	@command -v micromamba >/dev/null || { echo "Put Temporal's command, or micromamba, on the PATH."; exit 2; }
+	micromamba create -q -y -p $(abspath .cache/temporal) -c conda-forge temporalio-cli
 
 .cache/model.gguf: | $(BIN)/uv
 	mkdir -p .cache

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from tests.servers.remotes import Remotes
+from tests.support.cluster import PostgresServer
 from tests.support.guard import sitecustomize
 from tests.support.processes import Scripted
 from tests.support.server import ModelServer
@@ -19,7 +20,9 @@ settings.load_profile("seeded")
 def clean_environment(monkeypatch, tmp_path_factory):
     """No real key, endpoint or proxy reaches a test."""
     for name in list(os.environ):
-        if re.search("_API_KEY$|_BASE_URL$|^(OPENAI|ANTHROPIC|OLLAMA|AZURE|AWS)_|_PROXY$|COLOR", name.upper()):
+        if re.search(
+            "_API_KEY$|_BASE_URL$|^(OPENAI|ANTHROPIC|OLLAMA|AZURE|AWS|TEMPORAL)_|^PG|_PROXY$|COLOR", name.upper()
+        ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CHECKREIN_JOURNAL", str(tmp_path_factory.mktemp("state") / "journal.db"))
     monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
@@ -50,6 +53,23 @@ def scripted(tmp_path):
     """Makes scripted MCP servers, each with a log of its own."""
     numbers = itertools.count()
     return lambda **options: Scripted(tmp_path / f"mcp-{next(numbers)}.log", **options)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as started:
+        yield started
+
+
+@pytest.fixture
+def sqlite_file(tmp_path):
+    return tmp_path / "runs.db"
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.cluster)])
+def journal(request, sqlite_file):
+    """A journal that is not there yet, in each of the two stores."""
+    return sqlite_file if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture(scope="session")

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import checkrein
 from checkrein import Agent
 from checkrein.agent import AgentOptions
+from tests.support.cluster import temporal_server
 from tests.support.needs import ROOT, require
 from tests.support.processes import BIN
 from tests.support.wire import results_in, says
@@ -47,9 +49,25 @@ def run(*command, stdin=""):
     return done.stdout
 
 
-@pytest.mark.parametrize("code", blocks("python"))
+@pytest.mark.parametrize("code", [block for block in blocks("python") if block.id != "cluster-1"])
 def test_a_python_block_runs(code):
     run(sys.executable, "-c", code)
+
+
+@pytest.mark.cluster
+def test_the_cluster_pages_program_and_commands_work(postgres, tmp_path, monkeypatch):
+    (code,), (commands,) = (next(it for it in blocks(kind) if it.id == "cluster-1").values for kind in ("python", "sh"))
+    monkeypatch.setenv("CHECKREIN_JOURNAL", postgres.new_database())
+    (tmp_path / "shop.py").write_text(code)
+    (tmp_path / "refunds.yaml").write_text("model: anthropic/claude-sonnet-5")
+    with temporal_server() as address:
+        monkeypatch.setenv("TEMPORAL_ADDRESS", address)
+        _, work, submit = (shlex.split(line.replace("localhost:7233", address), True) for line in commands.splitlines())
+        with subprocess.Popen(work) as worker:
+            try:
+                assert [run(*submit), run(sys.executable, "shop.py")] == ["It is open.\n"] * 2
+            finally:
+                worker.terminate()
 
 
 @pytest.mark.parametrize("text", blocks("yaml"))

@@ -16,6 +16,7 @@ from .chat import Chat
 from .errors import SetupError, did_you_mean
 from .events import ApprovalRequested, QuestionAsked, Resolution, Status
 from .journal import saved
+from .journal.address import Address
 from .journal.database import open_database
 from .messages import NO_PROMPT, Prompt
 from .preflight import PreflightPolicy
@@ -210,7 +211,7 @@ class Agent(Generic[OutputT]):
         return run_blocking(self.replay(path))
 
     @property
-    def _journal(self) -> Path:
+    def _journal(self) -> Address:
         if self._plan.journal is None:
             raise SetupError("This agent saves no runs. Pass journal=.")
         return self._plan.journal

@@ -1,9 +1,7 @@
 """Builds an agent's plan from its keywords, and refuses all that can be seen to be wrong before a run."""
 
-import os
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from .answer.completion import Completion
@@ -12,6 +10,7 @@ from .answer.guardrails import Judge
 from .answer.judging import guard_for, judge_system_prompt
 from .answer.output import OutputType
 from .errors import SetupError, did_you_mean
+from .journal.address import journal_address
 from .journal.origin import defining_module
 from .providers.choice import choose_model
 from .providers.mock import Mock, MockModel
@@ -79,10 +78,10 @@ def assemble(
         asks_questions=any(tool.built_in and tool.name == "prompt" for tool in kit.local),
         on_approval=on_approval,
         on_prompt=on_prompt,
-        journal=Path(os.path.realpath(settings.journal.expanduser())) if settings.journal else None,
         root=kit.root,
         module=defining_module(),
     )
+    plan.save_in(None if settings.journal is None else journal_address(settings.journal))
     for helper in plan.with_helpers() if settings.limits.max_cost_usd else ():
         if helper.model.pricing is None:
             raise SetupError(

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from itertools import islice
-from pathlib import Path
 from typing import Any, Generic
 
 from msgspec.structs import replace
@@ -15,9 +14,11 @@ from msgspec.structs import replace
 from .errors import ChatBusy, SetupError
 from .events import OK_STATUSES, Predecessor
 from .history import dump_history, load_history, load_message, pair_calls
+from .journal.address import Address
 from .journal.database import open_database
 from .journal.saved import load_state
-from .journal.store import clear_chat, last_of_chat
+from .journal.store import last_of_chat
+from .journal.writes import clear_chat
 from .messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .providers.model import Thread
 from .result import OutputT, Result
@@ -111,7 +112,7 @@ class Chat(Generic[OutputT]):
                 run_blocking(self._clear_saved(self._plan.journal))
             self._last, self._added, self._turn_count = None, [], 0
 
-    async def _clear_saved(self, journal: Path) -> None:
+    async def _clear_saved(self, journal: Address) -> None:
         async with open_database(journal) as database:
             await database.write(partial(clear_chat, chat=self.id))
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
@@ -41,8 +42,12 @@ class SetupError(CheckreinError, ValueError):
             self.args, self.setting = (f"{place(self.setting)}: {self}",), ()
 
 
+class NoJournal(SetupError):
+    """A journal that was to be read is not there."""
+
+
 class ServerError(CheckreinError):
-    """A tool server could not be started or reached."""
+    """A tool server, or Temporal, could not be started or reached."""
 
 
 class EndpointDenied(ServerError):
@@ -96,6 +101,15 @@ class ProviderError(CheckreinError):
         self.kind: FailureKind = kind
         self.status = status
         self.retry_after = retry_after
+
+
+@contextmanager
+def needs_extra(what: str) -> Iterator[None]:
+    """Around the imports that a bare install lacks."""
+    try:
+        yield
+    except ImportError as error:
+        raise SetupError(f'{what} needs the cluster extra ({error}): pip install "checkrein[cluster]"') from None
 
 
 def did_you_mean(wrong: str, valid: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """An agent's settings, as both Python and agent files give them."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -75,7 +76,7 @@ class Settings(Options):
     }
 
     name: str | None = None
-    """The agent's name as another agent's tool."""
+    """The agent's name as another agent's tool, and on a worker."""
     description: str | None = None
     """What another agent is told of this one."""
     system: str | None = None
@@ -119,8 +120,8 @@ class Settings(Options):
     preflight: Annotated[Preflight, BeforeValidator(preflight_shorthand, str | Preflight)] | None = None
     lock: Path | None = None
     """Where the servers' definitions are pinned. For an agent file, checkrein.lock beside it."""
-    journal: Path | None = None
-    """The SQLite file that runs are saved in. The command line's default is in the user's state folder."""
+    journal: str | None = Field(default=None, repr=False)
+    """The SQLite file or postgresql:// URL that runs are saved in. The command line has a default."""
     lease_seconds: Seconds = 30
     """How long a run stays reserved for a process that has stopped answering."""
     trace_content: bool = False
@@ -138,10 +139,8 @@ class Settings(Options):
 
     @field_validator("journal", mode="before")
     @classmethod
-    def _is_a_file(cls, journal: Any) -> Any:
-        if isinstance(journal, str) and ("://" in journal or journal.strip() in ("", ":memory:")):
-            raise ValueError("must be the path of a SQLite file")
-        return journal
+    def _as_text(cls, journal: Any) -> Any:
+        return os.fspath(journal) if isinstance(journal, os.PathLike) else journal
 
     @property
     def turn_limit(self) -> int:

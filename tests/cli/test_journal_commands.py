@@ -1,21 +1,24 @@
 """Saved runs from the command line."""
 
 import json
-import os
 import re
 import shlex
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from html.parser import HTMLParser
 
 import pytest
 
+from tests.support.journals import everything_in, sql
 from tests.support.wire import says
 
 WRITE = {"calls": [{"name": "write", "arguments": {"file_path": "note", "content": "hi"}}]}
 HOSTILE = '</pre><script>alert(1)</script><img src="http://127.0.0.1:9/x">\x1b[2J'
+
+
+@pytest.fixture(autouse=True)
+def in_each_store(journal, monkeypatch):
+    monkeypatch.setenv("CHECKREIN_JOURNAL", str(journal))
 
 
 def printed(done, word):
@@ -126,24 +129,22 @@ def test_show_keeps_remote_text_as_text_in_every_form(checkrein, agent_file):
         ("UPDATE blobs SET data = 'other'", "Event 4 (ModelResponded) has a large value"),
     ],
 )
-def test_verify_names_the_first_broken_event(tamper, words, checkrein, agent_file):
+def test_verify_names_the_first_broken_event(tamper, words, checkrein, agent_file, journal):
     checkrein("run", agent_file(model="mock", script=["x" * 9000]), "Go.", "--id", "r")
     assert checkrein("show", "r", "--verify").returncode == 0
-    with closing(sqlite3.connect(os.environ["CHECKREIN_JOURNAL"])) as db, db:
-        db.execute(tamper)
+    sql(journal, tamper)
     done = checkrein("show", "r", "--verify")
     assert (done.returncode, words in done.stdout, words in checkrein("show", "r").stdout) == (1, True, True)
 
 
-def test_pruning_spares_what_can_be_resumed_unless_told(checkrein, agent_file):
+def test_pruning_spares_what_can_be_resumed_unless_told(checkrein, agent_file, journal):
     assert checkrein("runs").returncode == 0
     checkrein("run", agent_file(model="mock", script=["planted" * 999]), "Go.", "--id", "done")
     checkrein("run", agent_file(model="mock", script=[WRITE], ask=["write"]), "Go.", "--id", "waits")
     for options, left in [(["1"], ["waits", "done"]), (["0"], ["waits"]), (["0", "--unfinished"], [])]:
         checkrein("runs", "--prune", *options)
         assert [run["id"] for run in json.loads(checkrein("runs", "--json").stdout)] == left
-    with open(os.environ["CHECKREIN_JOURNAL"], "rb") as journal:
-        assert b"planted" not in journal.read()
+    assert b"planted" not in everything_in(journal)
 
 
 def test_export_and_replay(checkrein, agent_file, tmp_path):
@@ -175,13 +176,11 @@ def test_a_reason_is_redacted_and_replay_needs_no_variables(checkrein, agent_fil
 
 
 @pytest.mark.parametrize("lost", [1, 4])
-def test_a_run_that_has_lost_an_event_can_still_be_shown(lost, checkrein, agent_file, tmp_path):
-    journal = ["--journal", tmp_path / "runs.db"]
-    checkrein("run", agent_file(model="mock", script=[WRITE, "Done."], tools=["write"]), "Go.", "--id", "r", *journal)
-    with closing(sqlite3.connect(journal[1])) as db, db:
-        db.execute("DELETE FROM events WHERE number = ?", (lost,))
+def test_a_run_that_has_lost_an_event_can_still_be_shown(lost, checkrein, agent_file, journal):
+    checkrein("run", agent_file(model="mock", script=[WRITE, "Done."], tools=["write"]), "Go.", "--id", "r")
+    sql(journal, f"DELETE FROM events WHERE number = {lost}")
     for form in ([], ["--json"], ["--html"]):
-        assert f"Event {lost} is missing" in checkrein("show", "r", *form, *journal).stdout
+        assert f"Event {lost} is missing" in checkrein("show", "r", *form).stdout
 
 
 def test_the_variable_can_turn_the_journal_off(checkrein, agent_file, tmp_path, monkeypatch):

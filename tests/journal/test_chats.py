@@ -1,14 +1,13 @@
 """A saved chat is one line of sends, whoever holds it."""
 
 import asyncio
-import time
 from functools import partial
 
 import pytest
 
 from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict
 from checkrein.journal.database import open_database
-from checkrein.journal.store import prune
+from checkrein.journal.writes import prune
 
 
 def prompts(agent):
@@ -45,8 +44,8 @@ async def test_a_send_that_was_asked_again_is_not_resumed_and_does_not_keep_the_
     await chat.send("Pay.", run_id="second")
     with pytest.raises(RunConflict, match="moved on to 'second'"):
         await agent.resume("first")
-    async with open_database(journal) as database:
-        assert await database.write(partial(prune, before=time.time(), unfinished=False)) == 2
+    async with open_database(agent._journal) as database:
+        assert await database.write(partial(prune, age=0, unfinished=False)) == 2
 
 
 def test_clearing_is_saved(journal):

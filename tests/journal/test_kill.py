@@ -1,37 +1,29 @@
 """kill -9 at any moment: no finished effect repeats, no acknowledged event is lost, and the answer is the same."""
 
 import itertools
-import multiprocessing
 import os
 import random
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 
 from checkrein import CallWaiting
 from tests.journal import victim
+from tests.journal.victim import PROCESSES, start
 from tests.servers.remotes import CALLS
 
-PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["tests.journal.victim"])
 RANDOM_KILLS = int(os.environ.get("RANDOM_KILLS", "10"))  # `make test-kill` makes it 200
 
 
-def start(target, *arguments):
-    (process := PROCESSES.Process(target=target, args=arguments)).start()
-    return process
-
-
 class Trials:
-    def __init__(self, remotes, folder):
+    def __init__(self, remotes, folder, journal):
+        self.journal = journal
         self.mcp, self.a2a = remotes.mcp(), remotes.a2a(task=True, delay=0.02)
         self._folders = (folder / f"case-{number:04}" for number in itertools.count())
 
     def new_case(self):
         (folder := next(self._folders)).mkdir()
-        return victim.Case(folder, self.mcp.url, self.a2a.url)
+        return victim.Case(folder, self.journal, self.mcp.url, self.a2a.url)
 
     def effects(self, case):
         """How often each effect really took place."""
@@ -42,14 +34,14 @@ class Trials:
 
     def finish(self, case):
         """Resumes to the end. Like a person, it looks at the world before it resolves a call."""
-        agent = case.agent()
-        while (result := agent.run_sync("Go.", run_id="r")).status == "paused":
+        agent, run_id = case.agent(), case.folder.name
+        while (result := agent.run_sync("Go.", run_id=run_id)).status == "paused":
             for wait in result.waiting_for:
                 tag = next(iter(wait.arguments.values()))
                 if self.effects(case)[tag if wait.name == "write" else wait.name]:
-                    agent.resolve_sync("r", wait.call, outcome="happened", result=f"echo: {tag}")
+                    agent.resolve_sync(run_id, wait.call, outcome="happened", result=f"echo: {tag}")
                 else:
-                    agent.resolve_sync("r", wait.call, outcome="retry")
+                    agent.resolve_sync(run_id, wait.call, outcome="retry")
         tag = case.folder.name
         assert (
             result.output
@@ -61,8 +53,8 @@ class Trials:
 
 
 @pytest.fixture
-def trials(remotes, tmp_path):
-    return Trials(remotes, tmp_path)
+def trials(remotes, tmp_path, journal):
+    return Trials(remotes, tmp_path, journal)
 
 
 def test_a_kill_at_every_event_boundary(trials):
@@ -106,12 +98,3 @@ def test_two_processes_that_race_for_a_run_make_each_call_once(trials):
         trials.finish(case)
         refused += len(case.lines("busy"))
     assert refused
-
-
-def test_a_full_disk_stops_the_run_before_an_effect_that_it_could_not_record(journal, tmp_path):
-    start(victim.fill_the_disk, journal, report := tmp_path / "report").join()
-    made, _, error = report.read_text().partition(" ")
-    with closing(sqlite3.connect(journal)) as db:
-        ((intents,),) = db.execute("SELECT count(*) FROM events WHERE body LIKE '%ToolStarted%'")
-    assert 0 < int(made) == intents < 99
-    assert "Free some space" in error

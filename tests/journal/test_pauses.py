@@ -3,6 +3,7 @@
 import pytest
 
 from checkrein import MCP, Agent, ChatBusy, Judge, Length, Mock, SetupError, TextDelta, tool
+from tests.support.journals import everything_in
 
 REPEAT = lambda request: request.messages[-1].text  # noqa: E731
 
@@ -134,7 +135,7 @@ async def test_a_chats_storage_does_not_repeat_its_history(journal):
     chat = Agent("mock", journal=journal).chat([{"role": "user", "content": "marker"}])
     for _ in range(20):
         await chat.send("Go.")
-    assert journal.read_bytes().count(b"marker") == 1
+    assert everything_in(journal).count(b"marker") == 1
 
 
 async def test_taking_ask_off_does_not_let_a_waiting_or_denied_call_through(add, journal):

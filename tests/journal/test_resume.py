@@ -2,14 +2,11 @@
 
 import asyncio
 import dataclasses
-import sqlite3
 import time
-from contextlib import closing
 
 import pytest
 
 from checkrein import (
-    MCP,
     Agent,
     JournalError,
     Judge,
@@ -23,23 +20,18 @@ from checkrein import (
     RunBusy,
     RunConflict,
     SetupError,
-    ToolStarted,
     idempotency_key,
     tool,
 )
 from checkrein.events import ApprovalDecided, CallResolved, RunStarted, SubAgentEvent
-from checkrein.journal import database
+from checkrein.journal.database import Database
 from checkrein.messages import user_message
 from checkrein.run.state import fold
+from tests.support.journals import everything_in, sql
 from tests.support.server import Reply, failure
-from tests.support.wire import DIALECTS, KEY, agent_on, begins, says
+from tests.support.wire import DIALECTS, agent_on, begins, says
 
 ADD = [("a", "add", {"a": 1, "b": 2})]
-
-
-def sql(journal, statement):
-    with closing(sqlite3.connect(journal)) as db, db:
-        return db.execute(statement).fetchall()
 
 
 @dataclasses.dataclass
@@ -53,7 +45,6 @@ async def test_a_finished_run_gives_its_stored_result_and_does_nothing(server, a
     again = agent_on(server, tools=[add], output=Sum, journal=journal)
     assert first == await again.run("Add.", run_id="r") == await again.resume("r")
     assert (first.output, len(server.received), add.calls) == (Sum(3), 2, [(1, 2)])
-    assert (journal.stat().st_mode & 0o777, list(journal.parent.iterdir())) == (0o600, [journal])
 
 
 @pytest.mark.parametrize("provider", DIALECTS)
@@ -81,9 +72,9 @@ async def test_the_same_id_with_another_prompt_or_agent_is_a_conflict(prompt, ch
 
 
 async def test_resuming_what_is_not_there_says_so_and_creates_nothing(journal):
-    with pytest.raises(SetupError, match="no journal at"):
-        await Agent("mock", journal=journal).resume("r")
-    assert not journal.exists()
+    for _ in range(2):
+        with pytest.raises(SetupError, match="no journal at"):
+            await Agent("mock", journal=journal).resume("r")
     await Agent("mock", journal=journal).run("Go.", run_id="ticket-1")
     for agent, words in [(Agent("mock", journal=journal), "Did you mean 'ticket-1'"), (Agent("mock"), "Pass journal=")]:
         with pytest.raises(SetupError, match=words):
@@ -104,7 +95,8 @@ async def test_a_sub_agent_stopped_by_its_parents_limit_goes_on_under_a_higher_o
     made = []
 
     async def act(tag: str) -> str:
-        await asyncio.sleep(0.05 * (tag == "sibling"))
+        while tag == "sibling" and "b" not in made:
+            await asyncio.sleep(0.05)
         made.append(tag)
         return "word " * 100
 
@@ -241,36 +233,6 @@ async def test_a_lease_is_renewed_while_the_event_loop_is_blocked(journal):
     assert (await agent.run("Go.")).output == "true"
 
 
-async def test_a_locked_file_stops_the_run_before_its_next_effect(add, journal, monkeypatch):
-    monkeypatch.setattr("checkrein.journal.database.LOCK_WAIT", 0.1)
-    agent = Agent(Mock([Mock.call("add", a=1, b=2), "3"]), tools=[add], journal=journal, lease_seconds=0.3)
-    with closing(sqlite3.connect(journal, isolation_level=None)) as other, pytest.raises(JournalError, match="locked"):  # noqa: PT012
-        async for event in agent.stream("Go.", run_id="r"):
-            assert not isinstance(event, ToolStarted)
-            if isinstance(event, ModelResponded):
-                other.execute("BEGIN IMMEDIATE")
-    assert add.calls == []
-    await asyncio.sleep(0.4)
-    assert ((await agent.resume("r")).output, add.calls) == ("3", [(1, 2)])
-
-
-@pytest.mark.parametrize(
-    ("spoil", "words"),
-    [
-        ("PRAGMA user_version = 2", "format version 2"),
-        ("PRAGMA application_id = 1", "another program"),
-        (None, "not a database"),
-    ],
-)
-async def test_a_file_that_is_not_this_format_is_refused_untouched(spoil, words, journal):
-    await Agent("mock", journal=journal).run("Go.")
-    sql(journal, spoil) if spoil else journal.write_text("Some notes. " * 100)
-    before = journal.read_bytes()
-    with pytest.raises(JournalError, match=words):
-        await Agent("mock", journal=journal).run("Go.")
-    assert journal.read_bytes() == before
-
-
 async def test_a_damaged_run_is_not_resumed(add, journal):
     agent = Agent(Mock([Mock.call("add", a=1, b=2)]), tools=[add], journal=journal, max_turns=1)
     await agent.run("Go.", run_id="r")
@@ -288,27 +250,15 @@ async def test_storage_is_linear_and_large_values_are_kept_once(journal):
         Mock([*(Mock.call("fetch", n=n) for n in range(50)), "Done."]), tools=[fetch], journal=journal, max_turns=60
     )
     assert await agent.run("Go.", run_id="r") == await agent.resume("r")
-    assert (sql(journal, "SELECT count(*) FROM blobs"), journal.stat().st_size < 600_000) == ([(2,)], True)
+    assert (sql(journal, "SELECT count(*) FROM blobs"), len(everything_in(journal)) < 700_000) == ([(2,)], True)
 
 
 async def test_concurrent_runs_share_commits(journal, monkeypatch):
-    commits, transact = [], database._transact
-    monkeypatch.setattr(database, "_transact", lambda db, jobs: commits.append(len(jobs)) or transact(db, jobs))
+    commits, transact = [], Database._transact
+    monkeypatch.setattr(Database, "_transact", lambda db, jobs: commits.append(len(jobs)) or transact(db, jobs))
     agent = Agent("mock", journal=journal)
     assert all(result.ok for result in await asyncio.gather(*(agent.run("Go.") for _ in range(100))))
     assert len(commits) < sum(commits) / 3
-
-
-async def test_no_secret_is_stored_and_file_tools_cannot_read_the_journal(server, scripted, journal):
-    calls = [("a", "environment", {}), ("b", "read", {"file_path": "runs.db-wal"}), ("c", "glob", {"pattern": "*.db*"})]
-    server.play(says("ollama", calls=calls), says("ollama", f"It is {KEY}."))
-    tools = ["read", "glob", MCP(scripted().command, allow="*", env={"TOKEN": "planted-token"})]
-    result = await agent_on(server, tools=tools, journal=journal, root=journal.parent).run(f"Use {KEY}.")
-    assert not any(secret.encode() in journal.read_bytes() for secret in (KEY, "planted-token"))
-    assert [part["text"] for part in result.messages[2]["content"][1:]] == [
-        "runs.db-wal may hold secrets, and cannot be used.",
-        "Nothing matches.",
-    ]
 
 
 async def test_a_stream_gives_the_same_events_in_the_same_order_with_a_journal(add, journal):
@@ -322,9 +272,12 @@ async def test_a_stream_gives_the_same_events_in_the_same_order_with_a_journal(a
     assert [name for name in await names(journal=journal) if name != "RequestPrepared"] == await names()
 
 
-async def test_an_id_that_is_not_text_fails_no_other_run(journal):
+@pytest.mark.parametrize("name", ["\udcff", "a\0", "a" * 5000], ids=["surrogate", "nul", "long"])
+async def test_an_id_that_cannot_be_stored_fails_no_other_run(name, journal):
     agent = Agent("mock", journal=journal)
-    bad, *good = await asyncio.gather(*[agent.run("Go.", run_id=it) for it in "\udcffab"], return_exceptions=True)
+    bad, *good = await asyncio.gather(
+        *[agent.run("G\0.", run_id=it) for it in (name, "%s", "?:a'é")], return_exceptions=True
+    )
     assert (type(bad), [result.ok for result in good]) == (SetupError, [True, True])
 
 

@@ -1,6 +1,7 @@
 """The process that the kill tests kill: a run with parallel function, MCP and A2A calls and a sub-agent."""
 
 import asyncio
+import multiprocessing
 import os
 import resource
 import signal
@@ -12,10 +13,19 @@ import checkrein.tools.mcp.connection  # noqa: F401  (loaded once, before the pr
 from checkrein import A2A, MCP, Agent, JournalError, Mock, RunBusy
 from checkrein.events import Recorded
 
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload([__name__, "psycopg"])
+
+
+def start(target, *arguments):
+    (process := PROCESSES.Process(target=target, args=arguments)).start()
+    return process
+
 
 @dataclass
 class Case:
     folder: Path
+    journal: Path | str
     mcp_url: str
     a2a_url: str
 
@@ -48,9 +58,7 @@ class Case:
             Mock.call("agent", prompt="Go."),
         ]
         tools = [write, MCP(self.mcp_url, allow="echo"), A2A(self.a2a_url, name="helper"), child]
-        return Agent(
-            Mock([calls, Mock.call("write", tag="last"), just_results]), tools=tools, journal=self.folder / "runs.db"
-        )
+        return Agent(Mock([calls, Mock.call("write", tag="last"), just_results]), tools=tools, journal=self.journal)
 
 
 def run(case, die_at=None, ready=None):
@@ -58,7 +66,7 @@ def run(case, die_at=None, ready=None):
 
     async def follow():
         seen = 0
-        async for event in case.agent().stream("Go.", run_id="r"):
+        async for event in case.agent().stream("Go.", run_id=case.folder.name):
             if isinstance(event, Recorded):
                 case.append("acknowledged", event.to_json())
                 if die_at in (seen := seen + 1, type(event).__name__):

@@ -4,11 +4,14 @@ import io
 import signal
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerError, SetupError
+
+if TYPE_CHECKING:
+    from .cluster import Cluster
 
 app = typer.Typer(
     help="An agent loop that checks before it acts.",
@@ -24,11 +27,32 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="The agent file, or m
 Model = Annotated[str | None, typer.Option(metavar="PROVIDER/MODEL", help="Use this model in place of the file's.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", show_default=False)]
 Call = Annotated[str | None, typer.Argument(metavar="[CALL]", help="Needed only if several calls wait.")]
-Journal = Annotated[str | None, typer.Option(metavar="PATH", help="The journal, if not the one in your state folder.")]
+Journal = Annotated[
+    str | None, typer.Option(metavar="PATH|URL", help="A SQLite file or postgresql:// URL, if not the default.")
+]
 AgentSource = Annotated[
     str | None, typer.Option("--agent", help="The agent's file or module:attr, if not as recorded.")
 ]
+Temporal = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="The Temporal server whose workers have the run.")
+]
+Server = Annotated[str, typer.Option(metavar="ADDRESS", envvar="TEMPORAL_ADDRESS", help="The Temporal server.")]
+Namespace = Annotated[str | None, typer.Option(help="Temporal's namespace, if not the default.")]
+TaskQueue = Annotated[str | None, typer.Option(help="The workers' task queue, if not checkrein.")]
+Detach = Annotated[bool, typer.Option("--detach", help="With --temporal: print the run's id, and do not wait.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+
+def _cluster(
+    address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False
+) -> "Cluster | None":
+    if address is None:
+        if namespace or queue or detach:
+            raise SetupError("--namespace, --task-queue and --detach go with --temporal.")
+        return None
+    from .cluster import Cluster
+
+    return Cluster(address, namespace, queue, detach)
 
 
 def _print_version(asked: bool) -> None:
@@ -59,6 +83,10 @@ def run(
     run_id: Annotated[str | None, typer.Option("--id", help="The run's id. The same id again resumes it.")] = None,
     journal: Journal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as one JSON object.")] = False,
+    temporal: Temporal = None,
+    namespace: Namespace = None,
+    task_queue: TaskQueue = None,
+    detach: Detach = False,
 ) -> None:
     """Run an agent once.
 
@@ -66,7 +94,8 @@ def run(
     """
     from .run import run_file
 
-    raise typer.Exit(run_file(file, prompt, attach or [], model, run_id, journal, as_json=as_json))
+    cluster = _cluster(temporal, namespace, task_queue, detach)
+    raise typer.Exit(run_file(file, prompt, attach or [], model, run_id, journal, cluster, as_json=as_json))
 
 
 @app.command()
@@ -187,11 +216,21 @@ def show(
 
 
 @app.command()
-def resume(run_id: RunId, journal: Journal = None, agent: AgentSource = None, as_json: AsJson = False) -> None:
+def resume(
+    run_id: RunId,
+    journal: Journal = None,
+    agent: AgentSource = None,
+    as_json: AsJson = False,
+    temporal: Temporal = None,
+    namespace: Namespace = None,
+    task_queue: TaskQueue = None,
+    detach: Detach = False,
+) -> None:
     """Go on with a saved run, repeating nothing that finished."""
     from . import saved
 
-    raise typer.Exit(saved.resume(run_id, journal, agent, as_json=as_json))
+    cluster = _cluster(temporal, namespace, task_queue, detach)
+    raise typer.Exit(saved.resume(run_id, journal, agent, cluster, as_json=as_json))
 
 
 @app.command()
@@ -200,11 +239,13 @@ def approve(
     call: Call = None,
     answer: Annotated[str | None, typer.Option(help="The answer, if the agent asked a question.")] = None,
     journal: Journal = None,
+    temporal: Temporal = None,
+    namespace: Namespace = None,
 ) -> None:
     """Approve a waiting call or answer. The next resume acts on it."""
     from . import saved
 
-    saved.approve(run_id, call, answer, journal)
+    saved.approve(run_id, call, answer, journal, _cluster(temporal, namespace))
 
 
 @app.command()
@@ -213,11 +254,13 @@ def deny(
     call: Call = None,
     reason: Annotated[str, typer.Option(help="What to tell the model.")] = "",
     journal: Journal = None,
+    temporal: Temporal = None,
+    namespace: Namespace = None,
 ) -> None:
     """Deny a waiting call or answer."""
     from . import saved
 
-    saved.deny(run_id, call, reason, journal)
+    saved.deny(run_id, call, reason, journal, _cluster(temporal, namespace))
 
 
 @app.command()
@@ -229,11 +272,51 @@ def resolve(
     abort: Annotated[bool, typer.Option("--abort", help="End the run as failed.")] = False,
     result: Annotated[str | None, typer.Option(help="With --happened: the result to give the model.")] = None,
     journal: Journal = None,
+    temporal: Temporal = None,
+    namespace: Namespace = None,
 ) -> None:
     """Say what became of a call that was in flight at a crash."""
     from . import saved
 
-    saved.resolve(run_id, call, {"happened": happened, "retry": retry, "abort": abort}, result, journal)
+    cluster = _cluster(temporal, namespace)
+    saved.resolve(run_id, call, {"happened": happened, "retry": retry, "abort": abort}, result, journal, cluster)
+
+
+@app.command(epilog="The API key is read from TEMPORAL_API_KEY, and turns TLS on.")
+def worker(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agent files, or module:attr.")],
+    temporal: Server = "localhost:7233",
+    journal: Journal = None,
+    namespace: Namespace = None,
+    task_queue: TaskQueue = None,
+    concurrency: Annotated[int, typer.Option(min=1, help="The most runs at once.")] = 100,
+    drain_seconds: Annotated[float, typer.Option(min=0, help="How long calls in flight get after SIGTERM.")] = 25,
+    tls: Annotated[bool, typer.Option("--tls", help="Use TLS; the options below imply it.")] = False,
+    tls_ca: Annotated[str | None, typer.Option(metavar="FILE", help="The server's certificate authority.")] = None,
+    tls_cert: Annotated[str | None, typer.Option(metavar="FILE", help="This worker's certificate.")] = None,
+    tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
+) -> None:
+    """Serve agents on a Temporal task queue."""
+    from .cluster import Cluster, work
+
+    variables = {
+        "TEMPORAL_TLS": "true" if tls or tls_ca or tls_cert or tls_key else None,
+        "TEMPORAL_TLS_SERVER_CA_CERT_PATH": tls_ca,
+        "TEMPORAL_TLS_CLIENT_CERT_PATH": tls_cert,
+        "TEMPORAL_TLS_CLIENT_KEY_PATH": tls_key,
+    }
+    cluster = Cluster(temporal, namespace, task_queue)
+    work(files, journal, cluster, variables, concurrency=concurrency, drain_seconds=drain_seconds)
+
+
+@app.command()
+def cancel(
+    run_id: RunId, temporal: Server = "localhost:7233", journal: Journal = None, namespace: Namespace = None
+) -> None:
+    """Cancel a run that workers have. It can be resumed."""
+    from .cluster import Cluster
+
+    Cluster(temporal, namespace).cancel(run_id, journal)
 
 
 @app.command()

@@ -2,43 +2,34 @@
 
 import json
 import sys
-import time
-from collections.abc import Callable
 from datetime import datetime
 from functools import partial
-from pathlib import Path
-from sqlite3 import Connection
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 import msgspec
 
-from ..errors import SetupError, did_you_mean
+from ..errors import NoJournal, SetupError, did_you_mean
 from ..events import Status
-from ..journal import saved, store
+from ..journal import saved, store, writes
+from ..journal.engine import Sql
+from ..run.state import State
 from ..terminal import inert, inert_json
-from ..threads import run_blocking
-from .journals import chosen_journal, journal_option
+from .journals import chosen_journal, in_journal, journal_option
 from .page import page
 from .timeline import rows_of
 from .view import brief, describe_waits, dollars
 
-T = TypeVar("T")
-
-
-def _in_journal(path: Path, work: Callable[[Connection], T], *, writes: bool = False) -> T:
-    async def ask() -> T:
-        async with saved.open_existing(path) as database:
-            return await (database.write if writes else database.read)(work)
-
-    return run_blocking(ask())
-
 
 def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bool) -> None:
-    statuses = [*get_args(Status), "running", "interrupted"]
+    statuses = [*get_args(Status), "queued", "running", "interrupted"]
     if status and (status := status.lower()) not in statuses:
         raise SetupError(f"There is no status {status!r}.{did_you_mean(status, statuses)}")
-    path = chosen_journal(journal)
-    runs = _in_journal(path, partial(store.recent, most=most, status=status)) if journal or path.exists() else []
+    try:
+        runs = in_journal(chosen_journal(journal), partial(store.recent, most=most, status=status))
+    except NoJournal:
+        if journal:
+            raise
+        runs = []
     if as_json:
         print(inert_json(json.dumps(runs)))
         return
@@ -63,16 +54,20 @@ def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bo
 
 
 def prune_runs(journal: str | None, days: float, *, unfinished: bool) -> None:
-    work = partial(store.prune, before=time.time() - days * 86_400, unfinished=unfinished)
-    print(f"Runs deleted: {_in_journal(chosen_journal(journal), work, writes=True):,}.", file=sys.stderr)
+    work = partial(writes.prune, age=days * 86_400, unfinished=unfinished)
+    print(f"Runs deleted: {in_journal(chosen_journal(journal), work, writes=True):,}.", file=sys.stderr)
 
 
-def _examined(path: Path, run_id: str) -> tuple[dict[str, Any], str | None]:
-    return _in_journal(path, lambda db: (store.summary(db, run_id), store.first_break(db, run_id)))
+def _examined(db: Sql, run_id: str) -> tuple[dict[str, Any], store.Record, State | None]:
+    about, record = store.summary(db, run_id), store.examine(db, run_id)
+    if not (record.events or record.broken):
+        raise SetupError(f"The run {run_id!r} is {about['status']}, and has no events yet.")
+    # A damaged run is the one to look at, but its events may not fold.
+    return about, record, None if record.broken else saved.state_after(db, record.events)
 
 
 def verify(run_id: str, journal: str | None) -> int:
-    about, problem = _examined(chosen_journal(journal), run_id)
+    about, (_, problem), _ = in_journal(chosen_journal(journal), partial(_examined, run_id=run_id))
     last_hash = about["last_hash"]
     print(inert(f"The chain is broken. {problem}") if problem else f"The chain is whole. Its last hash is {last_hash}.")
     return 1 if problem else 0
@@ -80,10 +75,7 @@ def verify(run_id: str, journal: str | None) -> int:
 
 def show(run_id: str, journal: str | None, form: str) -> None:
     path = chosen_journal(journal)
-    about, problem = _examined(path, run_id)
-    # A damaged run is the one to look at, but its events may not fold.
-    state = None if problem else run_blocking(saved.read_state(path, run_id))
-    events = state.events if state else _in_journal(path, partial(store.load, run_id=run_id, verified=False))
+    about, (events, problem), state = in_journal(path, partial(_examined, run_id=run_id))
     waits = state.waits() if state else []
     if form == "json":
         more = {"usage": state and state.spending.usage, "broken": problem, "waiting_for": waits, "events": events}

@@ -2,32 +2,47 @@
 
 import os
 import shlex
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..errors import SetupError
 from ..events import Origin
+from ..journal.address import Address, journal_address
+from ..journal.database import open_database
+from ..journal.engine import Sql
+from ..threads import run_blocking
+
+T = TypeVar("T")
 
 
-def journal_or_none(given: str | None) -> Path | None:
+def journal_or_none(given: str | None) -> Address | None:
     from platformdirs import user_state_path
 
     name = given or os.environ.get("CHECKREIN_JOURNAL") or str(user_state_path("checkrein") / "journal.db")
-    return None if name.lower() == "off" else Path(os.path.realpath(os.path.expanduser(name)))
+    return None if name.lower() == "off" else journal_address(name)
 
 
-def chosen_journal(given: str | None) -> Path:
-    if path := journal_or_none(given):
-        return path
+def chosen_journal(given: str | None) -> Address:
+    if journal := journal_or_none(given):
+        return journal
     raise SetupError("The journal is off. Name one with --journal.")
 
 
-def journal_option(journal: Path | None) -> str:
+def in_journal(journal: Address, work: Callable[[Sql], T], *, writes: bool = False) -> T:
+    async def ask() -> T:
+        async with open_database(journal, create=False) as database:
+            return await (database.write if writes else database.read)(work)
+
+    return run_blocking(ask())
+
+
+def journal_option(journal: Address | None) -> str:
     """What a command that we print needs in order to find this journal."""
     return "" if journal in (None, journal_or_none(None)) else f" --journal {shlex.quote(str(journal))}"
 
 
-def agent_of(origin: Origin | None, given: str | None, journal: Path | None) -> Any:
+def agent_of(origin: Origin | None, given: str | None, journal: Address | None) -> Any:
     """The agent that a run was started with, built in the folder that it was started in."""
     from .loading import load_agent
 

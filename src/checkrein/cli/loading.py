@@ -10,13 +10,16 @@ from typing import Any
 from ..agent import Agent
 from ..errors import SetupError
 from ..files.agent_file import AgentFile
+from ..journal.address import Address
 from ..journal.origin import import_agent, is_python_name
 from ..providers.table import PROVIDERS, key_from_environment
 from ..terminal import inert
 from .journals import journal_or_none
 
 
-def load_agent(file: Path, model: str | None, *, writes_lock: bool = True, journal: Path | None = None) -> Agent[Any]:
+def load_agent(
+    file: Path, model: str | None, *, writes_lock: bool = True, journal: Address | None = None
+) -> Agent[Any]:
     """`file` may also be `module:attr`. `journal` replaces the agent's own."""
     # With no handler, Python prints the libraries' tracebacks, and the servers' raw text in them.
     logging.getLogger().addHandler(logging.NullHandler())
@@ -30,7 +33,7 @@ def load_agent(file: Path, model: str | None, *, writes_lock: bool = True, journ
     else:
         agent = Agent.from_file(file, **{"model": model} if model else {})
     plan = agent._plan
-    plan.journal = journal or plan.journal
+    plan.save_in(journal or plan.journal)
     plan.pool.lock = plan.pool.lock and replace(plan.pool.lock, writes=writes_lock, on_first_use=_report_pin)
     return agent
 
@@ -39,7 +42,7 @@ def load_for_running(file: Path, model: str | None, journal: str | None) -> Agen
     """The journal is the one given, or the agent's own, or the user's; "off" means none."""
     agent = load_agent(file, model)
     own = None if journal else agent._plan.journal
-    agent._plan.journal = own or journal_or_none(journal)
+    agent._plan.save_in(own or journal_or_none(journal))
     return agent
 
 

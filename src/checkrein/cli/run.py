@@ -5,19 +5,22 @@ import mimetypes
 import select
 import sys
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from ..errors import SetupError
 from ..events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
+from ..journal.address import Address
 from ..messages import Media, Message
 from ..result import Result
-from ..stream import Stream
 from ..terminal import inert_json
 from .journals import journal_option
 from .loading import load_for_running
 from .view import conclude, watch
+
+if TYPE_CHECKING:
+    from .cluster import Cluster
 
 _STDIN_WAIT = 3.0
 _BINARY = ("image/png", "image/jpeg", "image/gif", "image/he", "audio/", "video/mp", "video/webm", "video/quicktime")
@@ -30,22 +33,34 @@ def run_file(
     model: str | None,
     run_id: str | None,
     journal: str | None,
+    cluster: "Cluster | None",
     *,
     as_json: bool,
 ) -> int:
-    agent = load_for_running(file, model, journal)
+    if not cluster:
+        agent = load_for_running(file, model, journal)
+        stream = agent.stream(_prompt(prompt, attachments, file, agent.prompt), run_id=run_id)
+        return present(stream, agent._plan.journal, as_json=as_json)
+    if model:
+        raise SetupError("--model does not go with --temporal: the workers' agent names the model.")
+    remote = cluster.agent(file, journal)
+    parts = _prompt(prompt, attachments, file, remote.prompt)
+    return cluster.present(remote, remote.stream(parts, run_id=run_id), as_json=as_json)
+
+
+def _prompt(given: str | None, attachments: list[Path], file: Path, in_file: str | None) -> list[str | Media]:
     attached = [_attachment(path) for path in attachments]
-    if prompt == "-":
-        prompt = _read_stdin()
-    elif prompt is None and Path("-") not in attachments and _piped(patient=not agent.prompt):
-        prompt = _read_stdin() or None
-    prompt = agent.prompt if prompt is None else prompt
-    if prompt is None and not attached:
+    if given == "-":
+        given = _read_stdin()
+    elif given is None and Path("-") not in attachments and _piped(patient=not in_file):
+        given = _read_stdin() or None
+    text = in_file if given is None else given
+    if text is None and not attached:
         raise SetupError(f"There is no prompt. Give one after the file's name, on stdin, or as `prompt` in {file}.")
-    return present(agent.stream([prompt or "", *attached], run_id=run_id), agent._plan.journal, as_json=as_json)
+    return [text or "", *attached]
 
 
-def present(stream: Stream[Any], journal: Path | None, *, as_json: bool, resume_options: str = "") -> int:
+def present(stream: Any, journal: Address | None, *, as_json: bool, resume_options: str = "") -> int:
     """Show a run as it goes, then its ending. Gives the exit code."""
     try:
         result = watch(stream, saved=journal is not None)

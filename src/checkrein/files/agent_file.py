@@ -12,6 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationError
 
 from ..errors import Location, SetupError
+from ..journal.address import is_url
 from ..providers.mock import Mock, MockCall, MockTurn
 from ..providers.table import canonical_provider
 from ..redaction import sounds_secret
@@ -23,7 +24,7 @@ from ..validation import Names, Options, explain, setting_name, shorthand
 from .document import Document, read_data
 
 # Never in text for the model: a variable may hold a secret, and a prompt may hold code.
-_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "mcp", "a2a"}
+_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "journal", "mcp", "a2a"}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 offline = ContextVar("offline", default=False)
@@ -122,13 +123,13 @@ class AgentFile:
         def beside(path: str | Path) -> Path:
             return folder / os.path.expanduser(path)
 
-        skills, root = self.settings.skills, self.settings.root
+        skills, root, journal = self.settings.skills, self.settings.root, self.settings.journal
         return {
             "skills": {alias: beside(path) for alias, path in skills.items()}
             if isinstance(skills, dict)
             else [*map(beside, skills)],
             "lock": beside(self.settings.lock or FILE_NAME),
-            "journal": self.settings.journal and beside(self.settings.journal),
+            "journal": beside(journal) if journal and not is_url(journal) else journal or None,
             "root": root and beside(root),
             # An agent that could edit its own file could grant itself anything.
             "protect": [*self.settings.protect, self.document.path.absolute()],
@@ -187,10 +188,12 @@ def _expand(value: Any, location: Location, document: Document, secrets: list[st
             return found[0][1:]
         if not (given := os.environ.get(name)) and default is None:
             if offline.get() and setting_name(location[0]) not in ("model", "provider"):
+                if setting_name(location[0]) == "journal":
+                    return ""
                 is_address = setting_name(location[-1]) in ("url", "base_url") and not found.start()
                 return "https://unset.invalid" if is_address else "unset"
             raise SetupError(f"{document.place(location)}: The environment variable {name} is not set.")
-        if given and setting_name(location[0]) not in ("model", "provider") and _may_be_secret(name, given):
+        if given and setting_name(location[0]) not in ("model", "provider", "journal") and _may_be_secret(name, given):
             secrets.append(given.strip())
         return given or default
 

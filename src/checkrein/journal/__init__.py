@@ -1,1 +1,1 @@
-"""The journal: a run's events in SQLite, as its checkpoint, its audit trail and a test fixture."""
+"""The journal: a run's events in SQLite or PostgreSQL, as its checkpoint, its audit trail and a test fixture."""

@@ -8,7 +8,7 @@ import msgspec
 
 from .. import events
 from ..errors import JournalError
-from ..events import Recorded, SubAgentEvent
+from ..events import Recorded, RunStarted, SubAgentEvent
 
 LARGE = 4096
 _CLASSES = {name: kind for name, kind in vars(events).items() if isinstance(kind, type) and issubclass(kind, Recorded)}
@@ -53,8 +53,8 @@ def decode(body: bytes, blob: Callable[[str], bytes]) -> Recorded:
     return from_data(stored["event"])
 
 
-def blob_names(body: bytes) -> list[str]:
-    return [place["hash"] for place in msgspec.json.decode(body).get("large", ())]
+def excerpt(started: RunStarted) -> str:
+    return started.prompt.text[:200].replace("\0", " ")  # PostgreSQL's text cannot hold a NUL.
 
 
 def from_data(data: dict[str, Any]) -> Recorded:

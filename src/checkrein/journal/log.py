@@ -2,22 +2,23 @@
 
 import asyncio
 import contextlib
+import uuid
 from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Any
 
 from ..errors import CheckreinError
 from ..events import Event, Recorded, RunStarted
-from . import store
+from . import writes
 from .database import Database
 
 
 class RunLog:
-    def __init__(self, database: Database, lease: store.Lease) -> None:
+    def __init__(self, database: Database, lease: writes.Lease) -> None:
         self._database = database
-        self._lease = lease
+        self.lease = lease
         self._queued: list[Event] = []
-        self._writing: asyncio.Future[None] | None = None
+        self._writing: asyncio.Future[writes.Lease] | None = None
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._added = self._saved = 0
         self.error: CheckreinError | None = None
@@ -46,15 +47,16 @@ class RunLog:
         batch, self._queued = self._queued, []
         events = [event for event in batch if isinstance(event, Recorded)]
         self._writing = self._database.write(
-            partial(store.append, lease=self._lease, events=events, summary=self.summarise())
+            partial(writes.append, lease=self.lease, events=events, summary=self.summarise())
         )
         self._writing.add_done_callback(partial(self._written, batch))
 
-    def _written(self, batch: list[Event], writing: asyncio.Future[None]) -> None:
+    def _written(self, batch: list[Event], writing: asyncio.Future[writes.Lease]) -> None:
         self._writing = None
         if isinstance(error := writing.exception(), CheckreinError):
             self.error, self._queued = error, []
         else:
+            self.lease = writing.result()
             self._saved += len(batch)
             for event in batch:
                 self.acknowledge(event)
@@ -71,19 +73,21 @@ async def hold_run(
     database: Database, run_id: str, seconds: float, start: RunStarted | None = None
 ) -> AsyncIterator[RunLog | None]:
     """The run's log, for as long as its lease is held; None if the run is over for good."""
-    claiming = database.write(partial(store.claim, run_id=run_id, seconds=seconds, start=start))
+    claiming = database.write(
+        partial(writes.claim, wanted=writes.Lease(run_id, uuid.uuid4().hex, seconds), start=start)
+    )
     try:
         lease = await asyncio.shield(claiming)
     except asyncio.CancelledError:
         with contextlib.suppress(CheckreinError):
             if lease := await claiming:
-                await database.write(partial(store.release, lease=lease))
+                await database.write(partial(writes.release, lease=lease))
         raise
     if lease is None:
         yield None
         return
     log = RunLog(database, lease)
-    database.renewals[log] = (seconds / 4, partial(store.renew, lease=lease))
+    database.renewals[log] = (seconds / 4, partial(writes.renew, lease=lease))
     try:
         yield log
         await log.durable()
@@ -94,4 +98,4 @@ async def hold_run(
         finally:
             del database.renewals[log]
             with contextlib.suppress(CheckreinError):  # If it cannot be given back, the lease runs out.
-                await asyncio.shield(database.write(partial(store.release, lease=lease)))
+                await asyncio.shield(database.write(partial(writes.release, lease=log.lease)))

@@ -1,10 +1,6 @@
 """Saved runs as states: loading one, summing one up, and recording a person's decision on one."""
 
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 from functools import partial
-from pathlib import Path
-from sqlite3 import Connection
 from typing import Any
 
 from ..errors import SetupError
@@ -12,24 +8,22 @@ from ..events import ApprovalDecided, CallResolved, QuestionAnswered, Recorded, 
 from ..redaction import Secrets
 from ..run.state import State, fold
 from ..run.waits import Wait
-from . import store
-from .database import Database, open_database
+from . import codec, store
+from .address import Address
+from .database import open_database
+from .engine import Sql
 from .log import hold_run
 
 DEFAULT_LEASE = 30.0
 
 
-@asynccontextmanager
-async def open_existing(path: Path) -> AsyncIterator[Database]:
-    if not path.exists():  # noqa: ASYNC240
-        raise SetupError(f"There is no journal at {path}.")
-    async with open_database(path) as database:
-        yield database
+def load_state(db: Sql, run_id: str) -> State:
+    return state_after(db, store.load(db, run_id))
 
 
-def load_state(db: Connection, run_id: str) -> State:
-    """The run's state. A chat's send stores only what is new, so the sends before it are folded first."""
-    chain = [store.load(db, run_id)]
+def state_after(db: Sql, own: list[Recorded]) -> State:
+    """A chat's send stores only what is new, so the sends before it are folded first."""
+    chain = [own]
     while chain[-1] and isinstance(started := chain[-1][0], RunStarted) and started.after:
         chain.append(store.load(db, started.after.run_id)[: started.after.events])
     state = None
@@ -39,8 +33,8 @@ def load_state(db: Connection, run_id: str) -> State:
     return state
 
 
-async def read_state(path: Path, run_id: str) -> State:
-    async with open_existing(path) as database:
+async def read_state(journal: Address, run_id: str) -> State:
+    async with open_database(journal, create=False) as database:
         state = await database.read(partial(load_state, run_id=run_id))
     if not state.events:
         raise SetupError(f"The run {run_id!r} has no events yet.")
@@ -54,14 +48,14 @@ def summarise(state: State) -> dict[str, Any]:
         "status": ended.status if ended else "running",
         "is_final": bool(ended and not ended.resumable),
         "model": started.model,
-        "prompt": started.prompt.text[:200],
+        "prompt": codec.excerpt(started),
         "turns": state.turns,
         "tokens": state.spending.usage.total_tokens,
         "cost_usd": state.spending.cost_usd,
     }
 
 
-async def approve(path: Path, run_id: str, call: str | None, answer: str | None, secrets: Secrets) -> Wait:
+async def approve(journal: Address, run_id: str, call: str | None, answer: str | None, secrets: Secrets) -> Wait:
     def decide(wait: Wait, call_id: str) -> Recorded:
         if (wait.kind == "question") != (answer is not None):
             raise SetupError(
@@ -69,29 +63,31 @@ async def approve(path: Path, run_id: str, call: str | None, answer: str | None,
             )
         return ApprovalDecided(call_id, True) if answer is None else QuestionAnswered(call_id, answer)
 
-    return await _record(path, run_id, call, ("approval", "answer", "question"), decide, secrets)
+    return await _record(journal, run_id, call, ("approval", "answer", "question"), decide, secrets)
 
 
-async def deny(path: Path, run_id: str, call: str | None, reason: str, secrets: Secrets) -> Wait:
+async def deny(journal: Address, run_id: str, call: str | None, reason: str, secrets: Secrets) -> Wait:
     kinds = ("approval", "answer", "question")
-    return await _record(path, run_id, call, kinds, lambda _, call_id: ApprovalDecided(call_id, False, reason), secrets)
+    return await _record(
+        journal, run_id, call, kinds, lambda _, call_id: ApprovalDecided(call_id, False, reason), secrets
+    )
 
 
 async def resolve(
-    path: Path, run_id: str, call: str | None, outcome: Resolution, result: str | None, secrets: Secrets
+    journal: Address, run_id: str, call: str | None, outcome: Resolution, result: str | None, secrets: Secrets
 ) -> Wait:
     if outcome not in ("happened", "retry", "abort") or (result is not None and outcome != "happened"):
         raise SetupError("The outcome is 'happened', which may come with a result, or 'retry' or 'abort'.")
     return await _record(
-        path, run_id, call, ("unknown",), lambda _, call_id: CallResolved(call_id, outcome, result), secrets
+        journal, run_id, call, ("unknown",), lambda _, call_id: CallResolved(call_id, outcome, result), secrets
     )
 
 
 async def _record(
-    path: Path, run_id: str, call: str | None, kinds: tuple[str, ...], decide: Any, secrets: Secrets
+    journal: Address, run_id: str, call: str | None, kinds: tuple[str, ...], decide: Any, secrets: Secrets
 ) -> Wait:
     """Add a decision to the run. It names one call, whose arguments are already on the record and cannot change."""
-    async with open_existing(path) as database, hold_run(database, run_id, DEFAULT_LEASE) as log:
+    async with open_database(journal, create=False) as database, hold_run(database, run_id, DEFAULT_LEASE) as log:
         state = await database.read(partial(load_state, run_id=run_id))
         wait = _chosen(state.waits(decided=True) if log else [], run_id, call, kinds)
         assert log

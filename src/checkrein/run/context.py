@@ -61,6 +61,10 @@ class Family:
         """A person gets one question at a time."""
         self.log: RunLog | None = None
         self.stand_in: StandIn | None = None
+        self.unattended = False
+        """A worker's terminal, if it has one, is not where people are asked."""
+        self.handing_over = False
+        """Stop as soon as nothing is in flight, for another process to go on."""
 
     def publish(self, event: Event) -> None:
         if self.log:
@@ -80,13 +84,8 @@ class Run:
     def __init__(
         self, plan: Plan, prompt: Prompt | Message, run_id: str | None = None, parent: "Run | None" = None
     ) -> None:
-        message = prompt if isinstance(prompt, Message) else user_message(prompt)
-        for part in message.content:
-            if isinstance(part, Media) and not plan.model.takes(part):
-                raise SetupError(f"{plan.model.name} does not take {part.mime_type}. Choose a model that does.")
-        if run_id is not None and not (isinstance(run_id, str) and run_id.strip()):
-            raise SetupError("run_id must be text that is not empty.")
-        self.id = run_id or uuid.uuid4().hex[:16]
+        message = checked_prompt(plan, prompt)
+        self.id = id_for(run_id)
         self.plan = plan
         self.parent = parent
         self.family: Family = parent.family if parent else Family()
@@ -181,6 +180,20 @@ class Run:
 
     def result(self) -> Result[Any]:
         return self.state.result(self.output)
+
+
+def checked_prompt(plan: Plan, prompt: Prompt | Message) -> Message:
+    message = prompt if isinstance(prompt, Message) else user_message(prompt)
+    for part in message.content:
+        if isinstance(part, Media) and not plan.model.takes(part):
+            raise SetupError(f"{plan.model.name} does not take {part.mime_type}. Choose a model that does.")
+    return message
+
+
+def id_for(run_id: str | None) -> str:
+    if run_id is not None and not (isinstance(run_id, str) and run_id.strip()):
+        raise SetupError("run_id must be text that is not empty.")
+    return run_id or uuid.uuid4().hex[:16]
 
 
 def visible(tools: dict[str, Tool], depth_left: int, *, any_cut: bool = False) -> dict[str, Tool]:

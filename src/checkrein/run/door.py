@@ -13,7 +13,7 @@ from .budget import LimitHit
 from .context import Caller, Run, current_call
 from .gatekeeping import objection_to
 from .person import refusal_of
-from .waits import IN_DOUBT, Pause
+from .waits import IN_DOUBT, HandedOver, Pause
 
 _MOST_NAMES_LISTED = 50
 _NO_WAIT = 0.1  # Seconds.
@@ -24,17 +24,17 @@ class _Denied(Exception):
 
 
 async def call_tools(run: Run) -> None:
-    hits: list[LimitHit] = []
+    stops: list[LimitHit | HandedOver] = []
 
     async def make(call: ToolCall) -> None:
         try:
             await _pass_through(run, call)
-        except LimitHit as hit:  # A sub-agent met it. The other calls finish first, so that none is left in doubt.
-            hits.append(hit)
+        except (LimitHit, HandedOver) as stop:  # From a sub-agent. The others finish, so that none is left in doubt.
+            stops.append(stop)
 
     await together([make(call) for call in run.state.calls_to_make])
-    if hits:
-        raise hits[0]
+    if stops:
+        raise stops[0]
 
 
 async def _pass_through(run: Run, call: ToolCall) -> None:

@@ -17,7 +17,8 @@ from .gatekeeping import enforce_locks_above, refuse_denied, renew_evidence, wit
 from .person import require_person
 from .pool import Connections
 from .saving import saved_in_journal
-from .verdict import judge_answer, restore_output
+from .verdict import judge_answer, saved_output
+from .waits import HandedOver
 
 MOST_REPEATS = 3
 
@@ -25,6 +26,8 @@ MOST_REPEATS = 3
 async def drive(run: Run) -> None:
     state = run.state
     while not state.ended:
+        if run.family.handing_over and run.connections.tools:  # A judge has none, and finishes its one step.
+            raise HandedOver
         if state.calls_to_make:
             await call_tools(run)
         elif reason := reason_to_give_up(run):
@@ -42,7 +45,7 @@ async def execute(run: Run) -> Result[Any]:
     try:
         async with saved_in_journal(run):
             if (ended := run.state.ended) and not ended.resumable:
-                restore_output(run)
+                run.output = saved_output(run.state, run.plan.finishing)
             else:
                 await _run_to_an_end(run)
     except CheckreinError as error:

@@ -31,12 +31,16 @@ def _nearest(run: Run, handler: str) -> Callable[..., Any] | None:
     return next(filter(None, [getattr(one.plan, handler) for one in run.lineage]), None)
 
 
+def _at_terminal(run: Run) -> bool:
+    return not run.family.unattended and has_terminal()
+
+
 async def refusal_of(run: Run, call: ToolCall, reason: str) -> str | None:
     """None if a person approves this call with these arguments; otherwise, what to tell the model."""
     if isinstance(decided := run.decision(call.id), ApprovalDecided):
         return None if decided.approved else _refusal(decided.note)
     handler = _nearest(run, "on_approval")
-    if not (handler or has_terminal()):
+    if not (handler or _at_terminal(run)):
         if run.family.log:
             raise Pause("approval", reason)
         return f"{reason} It needs a person's approval, and nobody can be asked."
@@ -68,7 +72,7 @@ async def answer_to(run: Run, call: ToolCall, message: str, default: str | None)
     if decided and not decided.approved:
         return None
     handler = _nearest(run, "on_prompt")
-    if not (handler or has_terminal()):
+    if not (handler or _at_terminal(run)):
         raise Pause("question", message)
     async with run.family.asking:
         await run.record(question := QuestionAsked(call.id, message, default))

@@ -5,7 +5,6 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..answer.finishing import Finishing, Proposal
@@ -13,6 +12,7 @@ from ..answer.guardrails import Guardrail
 from ..errors import CheckreinError, Location, SetupError
 from ..events import ApprovalRequested, Origin, QuestionAsked
 from ..identity import identify
+from ..journal.address import Address
 from ..journal.origin import name_in_module
 from ..providers.model import Model
 from ..redaction import Secrets
@@ -50,7 +50,8 @@ class Plan:
     asks_questions: bool = False
     on_approval: Callable[[ApprovalRequested], Any] | None = None
     on_prompt: Callable[[QuestionAsked], Any] | None = None
-    journal: Path | None = None
+    journal: Address | None = None
+    """Set through `save_in`."""
     root: str | None = None
     """Where the file tools work, if there are any."""
     source: str | None = None
@@ -70,6 +71,10 @@ class Plan:
     @cached_property
     def identity(self) -> dict[str, str]:
         return identify(self)
+
+    def save_in(self, journal: Address | None) -> None:
+        self.journal = journal
+        self.secrets.add(*getattr(journal, "secrets", ()))
 
     def origin(self) -> Origin:
         return Origin(self.source or name_in_module(self.module, self), os.getcwd(), self.model_given)

@@ -4,33 +4,39 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
 
-from ..errors import RunConflict, SetupError
+from msgspec.structs import replace
+
+from ..errors import SetupError
 from ..events import RunStarted
+from ..journal import submissions
 from ..journal.database import open_database
 from ..journal.log import hold_run
 from ..journal.origin import loading_agent
-from ..journal.saved import load_state, open_existing, summarise
-from .context import Run
+from ..journal.saved import load_state, summarise
+from .context import Run, checked_prompt
 from .scripts import wind_scripts
 
 
 @asynccontextmanager
 async def saved_in_journal(run: Run) -> AsyncIterator[None]:
-    path, is_new = run.plan.journal, bool(run.start.prompt.content)
+    journal, is_new = run.plan.journal, bool(run.start.prompt.content)
     if loading_agent.get():
         raise SetupError('The module starts a run when it is imported. Put that under `if __name__ == "__main__":`.')
-    if path is None or run.parent or run.family.stand_in:
+    if journal is None or run.parent or run.family.stand_in:
         yield
         return
     async with (
-        (open_database if is_new else open_existing)(path) as database,
+        open_database(journal, create=is_new) as database,
         hold_run(database, run.id, run.plan.settings.lease_seconds, run.start if is_new else None) as log,
     ):
-        saved = await database.read(partial(load_state, run_id=run.id))
-        if saved.events:
+        if not log or log.lease.events:
+            saved = await database.read(partial(load_state, run_id=run.id))
             _refuse_another(run, saved.started)
             run.state = saved
             wind_scripts(run)
+        elif log.lease.is_queued and (queued := await database.read(partial(submissions.started, run_id=run.id))):
+            _refuse_another(run, queued)
+            run.start = replace(run.start, prompt=checked_prompt(run.plan, queued.prompt))
         elif not is_new:
             raise SetupError(f"The run {run.id!r} stopped before its prompt was saved. Start it again.")
         if log:
@@ -42,12 +48,9 @@ async def saved_in_journal(run: Run) -> AsyncIterator[None]:
 
 def _refuse_another(run: Run, then: RunStarted) -> None:
     now = run.plan.secrets.scrub(run.start)
-    differences = [part for part in now.agent | then.agent if now.agent.get(part) != then.agent.get(part)]
+    differences = [part for part in then.agent if now.agent.get(part) != then.agent[part]]
     if now.prompt.content and (now.prompt, now.chat) != (then.prompt, then.chat):
         differences.insert(0, "prompt" if now.prompt != then.prompt else "chat")
     if differences:
         where = f", in {then.origin.folder}" if then.origin and "root folder" in differences else ""
-        raise RunConflict(
-            f"The run {run.id!r} was started with another {' and '.join(differences)}{where}. "
-            "Resume it as it was, or give a new run a new id."
-        )
+        raise submissions.conflict(run.id, " and ".join(differences) + where)

@@ -65,6 +65,11 @@ class State:
         return [call for call in calls if call.name != finishing and call.id not in self.waiting.calls]
 
     @property
+    def awaits_person(self) -> bool:
+        """It is paused, and not all that it waits for has been decided."""
+        return bool(self.ended and self.ended.status == "paused" and not self.aborted and self.waits())
+
+    @property
     def was_cut_by_limit(self) -> bool:
         cut_off = self.answer_pending and self.response and self.response.finish == "length"
         return bool(cut_off and self.requested and self.requested.clamped_by)

@@ -1,6 +1,8 @@
 """Judges a proposed answer: it ends the run, or goes back to the model with the reasons."""
 
-from ..answer.finishing import Proposal
+from typing import Any
+
+from ..answer.finishing import Finishing, Proposal
 from ..answer.guardrails import Verdict, verdict_of
 from ..answer.output import InvalidAnswer
 from ..errors import RunConflict
@@ -18,6 +20,7 @@ from ..messages import Media, ToolCall
 from ..tasks import together
 from .budget import LimitHit
 from .context import Run
+from .state import State
 
 
 class _Rejected(Exception):
@@ -107,19 +110,17 @@ def _accept(run: Run, status: Status, reason: str, proposal: Proposal) -> None:
     run.end(status, reason, proposal.text, proposal.confidence)
 
 
-def restore_output(run: Run) -> None:
-    """Give a run that was saved as ok its output again, in the caller's type."""
-    state, finishing = run.state, run.plan.finishing
-    if state.response and state.ended and state.ended.status in OK_STATUSES:
-        call = next(iter(state.conversation.open_calls.values()), None)
-        try:
-            run.output = (
-                finishing.from_call(call) if call else finishing.from_text(state.response.message.answer)
-            ).output
-        except InvalidAnswer as error:
-            raise RunConflict(
-                f"The saved result of the run {run.id!r} no longer fits the output type: {error}"
-            ) from None
+def saved_output(state: State, finishing: Finishing) -> Any:
+    """The output of a run that was saved as ok, in the caller's type."""
+    if not (state.response and state.ended and state.ended.status in OK_STATUSES):
+        return None
+    call = next(iter(state.conversation.open_calls.values()), None)
+    try:
+        return (finishing.from_call(call) if call else finishing.from_text(state.response.message.answer)).output
+    except InvalidAnswer as error:
+        raise RunConflict(
+            f"The saved result of the run {state.started.run_id!r} no longer fits the output type: {error}"
+        ) from None
 
 
 def _check_siblings(run: Run, response: ModelResponded) -> None:

@@ -81,6 +81,10 @@ class Waiting:
         )
 
 
+class HandedOver(BaseException):
+    """The run has stopped between two steps, and has recorded no ending."""
+
+
 class Pause(BaseException):
     """A call must wait for a person. It is no `Exception`, so that no tool reports it as its failure."""
 

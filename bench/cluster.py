@@ -1,0 +1,89 @@
+"""`make bench-cluster`: runs per second on one and two workers, and what each run costs every part."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+from checkrein import Agent, Mock
+from checkrein.temporal import TemporalAgent
+from tests.support.cluster import PostgresServer, temporal_server
+from tests.support.journals import sql
+from tests.support.processes import wait_until
+
+RUNS, CALLS = 600, 3
+COUNTS = """SELECT txid_current(), pg_current_wal_insert_lsn() - '0/0', (SELECT count(*) FROM events),
+    pg_total_relation_size('runs') + pg_total_relation_size('events')"""
+
+
+async def look_up(n: int) -> str:
+    return os.urandom(500).hex()
+
+
+agent = Agent(Mock([*(Mock.call("look_up", n=n) for n in range(CALLS)), "Done."]), tools=[look_up])
+
+
+def cpu_by_part():
+    """Seconds so far, of this process's workers and Temporal server, and of PostgreSQL's processes."""
+    parts = dict.fromkeys(("worker", "temporal", "postgres"), 0.0)
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            name, _, rest = stat.read_text().partition("(")[2].rpartition(") ")
+        except OSError:
+            continue
+        fields = rest.split()
+        if name == "postgres" or int(fields[1]) == os.getpid():
+            parts[name if name in parts else "worker"] += sum(map(int, fields[11:15])) / os.sysconf("SC_CLK_TCK")
+    return parts
+
+
+async def measure(address, journal, workers, runs):
+    remote = TemporalAgent("agent", address, journal=journal, task_queue=(queue := f"queue-{time.time()}"))
+    command = [sys.executable, "-m", "checkrein", "worker", "bench.cluster:agent", "--journal", journal]
+    with ExitStack() as stack:
+        for _ in range(workers):
+            worker = subprocess.Popen([*command, "--temporal", address, "--task-queue", queue], stderr=subprocess.DEVNULL)
+            stack.enter_context(worker)
+            stack.callback(worker.terminate)
+        await asyncio.gather(*(remote.run("Warm up.") for _ in range(100)))
+        (before,), cpu, began, own = sql(journal, COUNTS), cpu_by_part(), time.perf_counter(), time.process_time()
+        places = asyncio.Semaphore(100)
+
+        async def one():
+            async with places:
+                assert (await remote.run("Go.")).output == "Done."
+
+        await asyncio.gather(*(one() for _ in range(runs)))
+        seconds, own = time.perf_counter() - began, time.process_time() - own
+        spent = {part: total - cpu[part] for part, total in cpu_by_part().items()} | {"client": own}
+        wait_until(lambda: not sql(journal, "SELECT 1 FROM runs WHERE holder IS NOT NULL"))
+        commits, wal, events, size = (float(b - a) for a, b in zip(before, *sql(journal, COUNTS), strict=True))
+    turns = runs * (CALLS + 1)
+    print(
+        f"{workers} worker(s): {runs / seconds:.0f} runs/s. CPU ms a run: "
+        + ", ".join(f"{part} {1000 * total / runs:.1f}" for part, total in spent.items())
+        + f". A turn: {events / turns:.2f} events, {commits / turns:.2f} commits, {wal / turns:,.0f} B of log, "
+        f"{size / turns:,.0f} B stored."
+    )
+
+
+async def alone(journal):
+    """With no other run to share a commit with."""
+    async with Agent(agent._plan.model.mock, tools=[look_up], journal=journal) as here:
+        await here.run("Warm up.")
+        (before,), began = sql(journal, COUNTS), time.perf_counter()
+        for _ in range(100):
+            await here.run("Go.")
+        seconds, (after,) = time.perf_counter() - began, sql(journal, COUNTS)
+    turns = 100 * (CALLS + 1)
+    print(f"One run at a time, in process: {(after[0] - before[0]) / turns:.2f} commits and {1000 * seconds / turns:.1f} ms a turn.")
+
+
+if __name__ == "__main__":
+    with PostgresServer() as postgres, temporal_server() as temporal:
+        asyncio.run(alone(postgres.new_database()))
+        for count in (1, 2) * 3:
+            asyncio.run(measure(temporal, postgres.new_database(), count, RUNS))

@@ -1,0 +1,115 @@
+"""`checkrein worker`, and what the other commands do with `--temporal`."""
+
+import json
+import logging
+import shlex
+import sys
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ..temporal import TemporalAgent, serve  # isort: skip  # First, to say what to install.
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
+
+from ..errors import SetupError
+from ..files.agent_file import offline
+from ..journal.address import Address, Postgres
+from ..journal.origin import is_python_name
+from ..journal.store import summary
+from ..journal.submissions import Assignment, assignment
+from ..temporal.connection import TIMEOUT, connect, explained
+from ..temporal.following import RemoteStream
+from ..temporal.workflow import DEFAULT_QUEUE
+from ..terminal import inert, inert_json
+from ..threads import run_blocking
+from .journals import chosen_journal, in_journal
+from .loading import lacks_a_model, load_for_running
+from .run import present
+
+
+class Cluster(NamedTuple):
+    address: str
+    namespace: str | None = None
+    task_queue: str | None = None
+    detach: bool = False
+
+    @property
+    def options(self) -> str:
+        """What a command that we print needs in order to reach it."""
+        return " " + shlex.join(
+            ["--temporal", self.address, *["--namespace", self.namespace or ""] * bool(self.namespace)]
+        )
+
+    def by_name(self, journal: Address, to: Assignment) -> TemporalAgent[Any]:
+        where = journal.url if isinstance(journal, Postgres) else journal
+        return TemporalAgent(to.agent, self.address, journal=where, task_queue=to.task_queue, namespace=self.namespace)
+
+    def agent(self, file: Path, journal: str | None) -> TemporalAgent[Any]:
+        """`file` may also be just the name that the workers serve."""
+        queue = self.task_queue or DEFAULT_QUEUE
+        if not (file.suffix or file.exists() or is_python_name(str(file))):
+            return self.by_name(chosen_journal(journal), Assignment(str(file), queue))
+        offline.set(True)  # The workers have the keys.
+        stand_in = "mock" if lacks_a_model(file) else None
+        agent = load_for_running(file, stand_in, journal)
+        remote = TemporalAgent(agent, self.address, task_queue=queue, namespace=self.namespace)
+        if stand_in:
+            del remote._expected["model"]
+        return remote
+
+    def for_saved(self, journal: Address, run_id: str) -> TemporalAgent[Any]:
+        if not (to := in_journal(journal, partial(assignment, run_id=run_id))):
+            raise SetupError(f"The run {run_id!r} was never given to a worker. To give it, resume it with --agent.")
+        return self.by_name(journal, to)
+
+    def present(self, remote: TemporalAgent[Any], stream: RemoteStream[Any], *, as_json: bool) -> int:
+        _warn_if_unserved(remote)
+        if not self.detach:
+            return present(stream, remote._journal, as_json=as_json, resume_options=self.options)
+        run_blocking(stream.detach())
+        print(inert_json(json.dumps({"run_id": stream.run_id})) if as_json else inert(stream.run_id))
+        return 0
+
+    def cancel(self, run_id: str, given: str | None) -> None:
+        self.for_saved(journal := chosen_journal(given), run_id).cancel_sync(run_id)
+        status = in_journal(journal, partial(summary, run_id=run_id))["status"]
+        waits = status in ("queued", "running", "interrupted", "paused")
+        print(f"The run is {status}{'; a worker has yet to hear' * waits}.", file=sys.stderr)
+
+
+def _warn_if_unserved(remote: TemporalAgent[Any]) -> None:
+    async def pollers() -> int:
+        client = await remote._connected()
+        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=TaskQueue(name=remote._to.task_queue))
+        with explained(client):
+            return len((await client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers)
+
+    if not run_blocking(pollers()):
+        print(
+            inert(f"No worker serves the task queue {remote._to.task_queue}. The run waits for one."), file=sys.stderr
+        )
+
+
+class _Inert(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return inert(super().format(record))
+
+
+def work(files: list[Path], journal: str | None, cluster: Cluster, tls: dict[str, str | None], **limits: Any) -> None:
+    agents = [load_for_running(file, None, journal) for file in files]
+    if not all(agent._plan.journal for agent in agents):
+        raise SetupError("A worker goes on with runs from a journal. Name one with --journal.")
+    (handler := logging.StreamHandler()).setFormatter(_Inert("%(asctime)s %(message)s"))
+    for name, level in (("checkrein.worker", logging.INFO), ("temporalio", logging.ERROR)):
+        logging.getLogger(name).addHandler(handler)
+        logging.getLogger(name).setLevel(level)
+
+    async def serving() -> None:
+        client = await connect(cluster.address, tls | {"TEMPORAL_NAMESPACE": cluster.namespace})
+        await serve(agents, client, task_queue=cluster.task_queue or DEFAULT_QUEUE, **limits)
+
+    try:
+        run_blocking(serving())
+    except (KeyboardInterrupt, SystemExit):
+        print("Stopped.", file=sys.stderr)

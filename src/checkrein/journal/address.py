@@ -1,0 +1,52 @@
+"""Where a journal is: a SQLite file, or a PostgreSQL database."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+from urllib.parse import unquote
+
+from ..errors import SetupError
+
+_URL = re.compile(r"(?i)postgres(?:ql)?://(?:([^:@/]*)(?::([^@/]*))?@)?([^@?]*)(?:\?(.*))?")
+
+
+@dataclass(frozen=True)
+class Postgres:
+    url: str = field(repr=False)
+    shown: str
+    """The URL without its passwords."""
+    secrets: tuple[str, ...] = field(repr=False)
+
+    def __str__(self) -> str:
+        return self.shown
+
+
+Address = Path | Postgres
+
+
+def is_url(given: str) -> bool:
+    return "://" in given
+
+
+def journal_address(given: str | os.PathLike[str]) -> Address:
+    if not is_url(text := os.fspath(given)):
+        if text.strip() in ("", ":memory:") or text.lower().startswith(("postgres:", "postgresql:")):
+            raise SetupError("A journal is the path of a SQLite file, or a postgresql:// URL.", setting=("journal",))
+        return Path(os.path.realpath(os.path.expanduser(text)))
+    # libpq would take the rest of such a password for the host, and print it in its error.
+    if not (parts := _URL.fullmatch(text := text.strip())) or re.search("%(?![0-9a-fA-F]{2})| ", text):
+        raise SetupError(
+            "A journal's URL looks like postgresql://user:password@host:5432/database. In the password, write "
+            "@ as %40, / as %2F, % as %25 and a space as %20.",
+            setting=("journal",),
+        )
+    user, password, place, query = parts.groups("")
+    options = [option.partition("=") for option in query.split("&") if option]
+    passwords = [password, *(value for name, _, value in options if "password" in name.lower())]
+    public = "&".join("".join(option) for option in options if "password" not in option[0].lower())
+    return Postgres(
+        "postgresql://" + text.partition("://")[2],
+        f"postgresql://{user and user + '@'}{place}{public and '?' + public}",
+        tuple(filter(None, [*passwords, *map(unquote, passwords)])),
+    )

@@ -1,0 +1,63 @@
+"""What the store needs of a database, and the tables that it keeps there."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+from ..errors import JournalError, NoJournal
+
+FORMAT_VERSION = 1
+TABLES = (
+    """CREATE TABLE runs (
+        id TEXT PRIMARY KEY, created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
+        status TEXT NOT NULL DEFAULT 'running', is_final BOOLEAN NOT NULL DEFAULT FALSE,
+        model TEXT, prompt TEXT, turns BIGINT, tokens BIGINT, cost_usd DOUBLE PRECISION, chat TEXT,
+        events BIGINT NOT NULL DEFAULT 0, last_hash TEXT NOT NULL DEFAULT '',
+        holder TEXT, lease TEXT, held_until DOUBLE PRECISION NOT NULL DEFAULT 0,
+        agent TEXT, task_queue TEXT, submitted BYTEA)""",
+    "CREATE INDEX runs_by_age ON runs (created)",
+    "CREATE INDEX runs_by_status ON runs (status, created)",
+    "CREATE INDEX runs_by_chat ON runs (chat) WHERE chat IS NOT NULL",
+    """CREATE TABLE events (
+        run TEXT NOT NULL, number BIGINT NOT NULL, body TEXT NOT NULL, hash TEXT NOT NULL,
+        PRIMARY KEY (run, number))""",
+    "CREATE TABLE blobs (hash TEXT PRIMARY KEY, data BYTEA NOT NULL)",
+    "CREATE TABLE blob_uses (run TEXT NOT NULL, hash TEXT NOT NULL REFERENCES blobs, PRIMARY KEY (run, hash))",
+    "CREATE INDEX blob_uses_by_hash ON blob_uses (hash)",
+)
+
+
+class Sql(Protocol):
+    """A transaction in progress."""
+
+    now: float
+    """When it began, by the one clock that every holder of a lease shares."""
+
+    def execute(self, query: str, values: Sequence[Any] | Mapping[str, Any] = (), /) -> Any:
+        """Takes `?` or `:name` for values, and a last `FOR UPDATE`. Gives a cursor over rows by column name."""
+
+    def lock(self, name: str) -> None:
+        """Keep out, until the commit, others who lock this name: it may have no row yet."""
+
+
+class Engine(Sql, Protocol):
+    """One connection, made on first use and again after `close`, which also rolls back."""
+
+    def begin(self, *, writes: bool, creates: bool) -> None: ...
+
+    def close(self) -> None: ...
+
+    def may_pass(self, error: Exception) -> bool:
+        """Whether the same transaction might work on another try."""
+
+    def explain(self, error: Exception) -> str: ...
+
+
+def needs_tables(journal: object, version: int | None, *, has_tables: bool, creates: bool) -> bool:
+    """Refuses what is not a journal of ours. `version` is None if it does not bear our mark."""
+    if has_tables and version is None:
+        raise JournalError(f"{journal} is another program's database. Name another as the journal.")
+    if version and version > FORMAT_VERSION:
+        raise JournalError(f"{journal} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
+    if not (has_tables or creates):
+        raise NoJournal(f"There is no journal at {journal}.")
+    return not has_tables

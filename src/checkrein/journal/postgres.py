@@ -1,0 +1,102 @@
+"""A journal in the schema `checkrein` of a PostgreSQL database."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from ..errors import JournalError, needs_extra
+from ..redaction import Secrets
+from .address import Postgres
+from .engine import FORMAT_VERSION, TABLES, needs_tables
+
+with needs_extra("A PostgreSQL journal"):
+    import psycopg
+    from psycopg import errors
+    from psycopg.conninfo import conninfo_to_dict
+    from psycopg.rows import DictRow, dict_row
+
+# Without these, a server that vanishes holds the thread for a quarter of an hour. The URL can replace them.
+_DEFAULTS = {"connect_timeout": 10, "keepalives_idle": 10, "keepalives_interval": 5, "tcp_user_timeout": 20_000}
+_CLOCK = "SET LOCAL search_path = checkrein; SELECT extract(epoch FROM clock_timestamp())::float8 AS now"
+# Settings last for one transaction, because a pooler may hand the session on.
+_BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_CLOCK}"
+_BEGIN_WRITING = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL idle_in_transaction_session_timeout = '5s'; -- A frozen process must not keep its locks.
+    SET LOCAL lock_timeout = '10s';
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
+    {_CLOCK}"""
+# The third is a prune that met a writer over one large value, and the fourth a primary that is now a standby.
+_PASSING = (
+    errors.DeadlockDetected,
+    errors.SerializationFailure,
+    errors.ForeignKeyViolation,
+    errors.ReadOnlySqlTransaction,
+)
+
+
+class PostgresEngine:
+    def __init__(self, address: Postgres) -> None:
+        self._address = address
+        self._connection: psycopg.Connection[DictRow] | None = None
+        self._has_worked = False
+        self.now = 0.0
+
+    def begin(self, *, writes: bool, creates: bool) -> None:
+        if not self._connection:
+            options: Any = {"fallback_application_name": "checkrein"} | _DEFAULTS | conninfo_to_dict(self._address.url)
+            options["client_encoding"] = "utf8"
+            self._connection = psycopg.connect(**options, autocommit=True, row_factory=dict_row)
+            if self._is_new(creates=creates):
+                self._create()
+        (clock,) = self._connection.execute(_BEGIN_WRITING if writes else _BEGIN_READING).set_result(-1)
+        self.now, self._has_worked = clock["now"], True
+
+    def execute(self, query: str, values: Any = (), /) -> psycopg.Cursor[DictRow]:
+        assert self._connection
+        return self._connection.execute(_for_psycopg(query), values, binary=True)
+
+    def lock(self, name: str) -> None:
+        self.execute("SELECT pg_advisory_xact_lock(hashtextextended(?, 0))", [f"checkrein {name}"])
+
+    def close(self) -> None:
+        if connection := self._connection:
+            self._connection = None
+            connection.close()
+
+    def may_pass(self, error: Exception) -> bool:
+        """A server that never answered is more likely misnamed than restarting, so that is reported at once."""
+        lost = isinstance(error, psycopg.Error) and (not self._connection or self._connection.closed)
+        return self._has_worked and (lost or isinstance(error, _PASSING))
+
+    def explain(self, error: Exception) -> str:
+        return Secrets(self._address.secrets).redact(str(error).partition("\n")[0].rstrip(". ")) + "."
+
+    def _is_new(self, *, creates: bool = True) -> bool:
+        query = "SELECT tablename FROM pg_tables WHERE schemaname = 'checkrein'"
+        tables = [row["tablename"] for row in self.execute(query)]
+        version = (
+            self.execute("SELECT * FROM checkrein.format").fetchall()[0]["version"] if "format" in tables else None
+        )
+        return needs_tables(self._address, version, has_tables=bool(tables), creates=creates)
+
+    def _create(self) -> None:
+        self.begin(writes=True, creates=True)
+        self.lock("tables")
+        query = "SELECT current_setting('server_encoding') AS encoding, to_regnamespace('checkrein') IS NULL AS absent"
+        (found,) = self.execute(query)
+        if found["encoding"] not in ("UTF8", "SQL_ASCII"):
+            raise JournalError(f"{self._address} has the encoding {found['encoding']}. A journal needs UTF8.")
+        if self._is_new():  # Another process may have been first.
+            for statement in (
+                *["CREATE SCHEMA checkrein"] * found["absent"],  # IF NOT EXISTS needs the right to create it.
+                *TABLES,
+                "ALTER TABLE runs ADD rowid BIGINT GENERATED ALWAYS AS IDENTITY",  # As SQLite has by itself.
+                f"CREATE TABLE format AS SELECT {FORMAT_VERSION} AS version",
+            ):
+                self.execute(statement)
+        self.execute("COMMIT")
+
+
+@lru_cache(maxsize=512)
+def _for_psycopg(query: str) -> bytes:
+    return re.sub(r"(?<!:):(\w+)", r"%(\1)s", query).replace("?", "%s").encode()

@@ -1,0 +1,136 @@
+"""Changing the journal. A lost connection can hide whether a commit went through, so each is safe to run twice."""
+
+import uuid
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..errors import ChatBusy, RunBusy, RunConflict
+from ..events import Predecessor, Recorded, RunStarted
+from . import codec
+from .engine import Sql
+from .holder import this_process
+from .store import checked_id, find, is_held, last_of_chat, row_of
+
+_ROWS_AT_ONCE = 200  # A statement can take only so many values.
+
+
+class Lease(NamedTuple):
+    """The right to add to a run, and where its record ends."""
+
+    run_id: str
+    token: str
+    seconds: float
+    events: int = 0
+    last_hash: str = ""
+    is_queued: bool = False
+
+
+def claim(db: Sql, wanted: Lease, start: RunStarted | None) -> Lease | None:
+    """Take the run's lease; None if the run is over for good, and so needs none. With `start`, it may be new."""
+    run_id = checked_id(wanted.run_id)
+    db.lock(f"run {run_id}")
+    run = find(db, run_id, to_change=True)
+    if start and not (run and (run["events"] or run["agent"] or is_held(db, run))):
+        if start.chat and _last_of_idle_chat(db, start.chat) != start.after:
+            raise ChatBusy(f"The chat {start.chat!r} has just had another send. Send again.")
+        if run:
+            db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
+        db.execute(
+            "INSERT INTO runs (id, created, updated, chat, holder, lease, held_until) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            (run_id, db.now, db.now, start.chat, this_process(), wanted.token, db.now + wanted.seconds),
+        )
+        return wanted
+    run = run or row_of(db, run_id)
+    if run["is_final"]:
+        return None
+    if run["lease"] != wanted.token:
+        _refuse_taken(db, run)
+    db.execute(
+        "UPDATE runs SET holder = ?, lease = ?, held_until = ? WHERE id = ?",
+        (this_process(), wanted.token, db.now + wanted.seconds, run_id),
+    )
+    return wanted._replace(events=run["events"], last_hash=run["last_hash"], is_queued=bool(run["agent"]))
+
+
+def _refuse_taken(db: Sql, run: Any) -> None:
+    if is_held(db, run):
+        raise RunBusy(
+            f"The run {run['id']!r} is in use by process {run['holder'].split()[0]} on {run['holder'].split()[2]}. "
+            f"If that has stopped, its lease ends in {run['held_until'] - db.now:.0f} s."
+        )
+    if run["events"] and run["chat"] and (last := _last_of_idle_chat(db, run["chat"])) and last.run_id != run["id"]:
+        raise RunConflict(f"The run {run['id']!r} cannot go on: its chat has since moved on to {last.run_id!r}.")
+
+
+def renew(db: Sql, lease: Lease) -> None:
+    values = (db.now + lease.seconds, lease.run_id, lease.token)
+    db.execute("UPDATE runs SET held_until = ? WHERE id = ? AND lease = ?", values)
+
+
+def release(db: Sql, lease: Lease) -> None:
+    ours = (lease.run_id, lease.token)
+    if not lease.events:
+        db.execute("DELETE FROM runs WHERE id = ? AND lease = ? AND events = 0 AND agent IS NULL", ours)
+    db.execute("UPDATE runs SET holder = NULL, lease = NULL WHERE id = ? AND lease = ?", ours)
+
+
+def append(db: Sql, lease: Lease, events: Sequence[Recorded], summary: dict[str, Any]) -> Lease:
+    rows, last_hash = [], lease.last_hash
+    blobs: codec.Blobs = {}
+    for number, event in enumerate(events, lease.events + 1):
+        body, large = codec.encode(event)
+        last_hash = codec.link(lease.run_id, number, last_hash, body)
+        rows.append((lease.run_id, number, body.decode(), last_hash))
+        blobs |= large
+    moved = lease._replace(events=lease.events + len(rows), last_hash=last_hash)
+    columns = summary | {"events": moved.events, "last_hash": last_hash, "submitted": None}
+    columns |= {"updated": db.now, "held_until": db.now + lease.seconds}
+    assignments = ", ".join(f"{name} = ?" for name in columns)
+    update = f"UPDATE runs SET {assignments} WHERE id = ? AND lease = ? AND events = ?"
+    if db.execute(update, (*columns.values(), lease.run_id, lease.token, lease.events)).rowcount:
+        _insert(db, "events", rows)
+        _insert(db, "blobs", sorted(blobs.items()), " ON CONFLICT DO NOTHING")
+        _insert(db, "blob_uses", [(lease.run_id, name) for name in blobs], " ON CONFLICT DO NOTHING")
+    elif not ((run := find(db, lease.run_id)) and (run["lease"], run["last_hash"]) == (lease.token, last_hash)):
+        raise RunBusy(f"Another process has taken over the run {lease.run_id!r}, so this one has stopped.")
+    return moved
+
+
+def _insert(db: Sql, table: str, rows: Sequence[tuple[Any, ...]], clause: str = "") -> None:
+    for first in range(0, len(rows), _ROWS_AT_ONCE):
+        some = rows[first : first + _ROWS_AT_ONCE]
+        places = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
+        db.execute(f"INSERT INTO {table} VALUES {places}{clause}", [value for row in some for value in row])
+
+
+def _last_of_idle_chat(db: Sql, chat: str) -> Predecessor | None:
+    db.lock(f"chat {checked_id(chat)}")
+    query = "SELECT id, holder, held_until FROM runs WHERE chat = ? ORDER BY rowid DESC LIMIT 1 FOR UPDATE"
+    if (newest := db.execute(query, (chat,)).fetchone()) and is_held(db, newest):
+        raise ChatBusy(f"The chat {chat!r} is in the middle of the send {newest['id']!r}.")
+    return last_of_chat(db, chat)
+
+
+def clear_chat(db: Sql, chat: str) -> None:
+    """Its sends stay on the record, and together, but under another name."""
+    _last_of_idle_chat(db, chat)
+    db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{chat[:150]} (cleared {uuid.uuid4().hex[:8]})", chat))
+
+
+def prune(db: Sql, age: float, *, unfinished: bool) -> int:
+    """Delete old runs. One that is in use stays, as does a chat any of whose sends stays."""
+
+    def stays(run: str) -> str:
+        followed = f"EXISTS (SELECT 1 FROM runs AS later WHERE later.chat = {run}.chat AND later.rowid > {run}.rowid)"
+        in_use = f"{run}.holder IS NOT NULL AND {run}.held_until > :now"
+        return f"({run}.updated >= :before OR ({in_use}) OR NOT ({run}.is_final OR :unfinished OR {followed}))"
+
+    chats = f"SELECT send.chat FROM runs AS send WHERE {stays('send')} AND send.chat IS NOT NULL"
+    old = f"""SELECT id FROM runs WHERE NOT {stays("runs")}
+        AND (chat IS NULL OR chat IN (SELECT chat FROM runs EXCEPT {chats}))"""
+    values = {"before": db.now - age, "now": db.now, "unfinished": unfinished}
+    db.execute(f"{old} FOR UPDATE", values).fetchall()  # From here on, none of them is resumed or followed.
+    db.execute(f"DELETE FROM events WHERE run IN ({old})", values)
+    db.execute(f"DELETE FROM blob_uses WHERE run IN ({old})", values)
+    db.execute("DELETE FROM blobs WHERE NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.hash = blobs.hash)")
+    return int(db.execute(f"DELETE FROM runs WHERE id IN ({old})", values).rowcount)

@@ -1,0 +1,199 @@
+"""An agent whose runs take place on workers."""
+
+import asyncio
+import os
+import weakref
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any, Generic, overload
+
+from temporalio.client import Client
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..agent import Agent
+from ..errors import ServerError, SetupError
+from ..events import Resolution, RunStarted
+from ..journal import saved, submissions
+from ..journal.address import journal_address
+from ..journal.database import open_database
+from ..journal.submissions import Assignment
+from ..messages import Prompt, user_message
+from ..providers.table import PROVIDERS, key_from_environment
+from ..redaction import Secrets
+from ..result import OutputT, Result
+from ..run.context import id_for
+from ..run.state import State
+from ..run.verdict import saved_output
+from ..threads import run_blocking
+from .connection import TIMEOUT, connect, explained
+from .following import Begun, Handle, RemoteStream, cancel_workflow
+from .names import name_of
+from .workflow import DEFAULT_QUEUE, LONGEST_SLEEP, AgentRun, Job, workflow_id
+
+
+class TemporalAgent(Generic[OutputT]):
+    """`agent` is the one that the workers serve, or just its name. `server` is an address or a ready client."""
+
+    @overload
+    def __init__(
+        self: "TemporalAgent[str]",
+        agent: str,
+        server: str | Client,
+        *,
+        journal: str | os.PathLike[str],
+        task_queue: str = ...,
+        namespace: str | None = ...,
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, agent: Agent[OutputT], server: str | Client, *, task_queue: str = ..., namespace: str | None = ...
+    ) -> None: ...
+    def __init__(
+        self,
+        agent: Agent[Any] | str,
+        server: str | Client,
+        *,
+        journal: str | os.PathLike[str] | None = None,
+        task_queue: str = DEFAULT_QUEUE,
+        namespace: str | None = None,
+    ) -> None:
+        if isinstance(agent, str) != (journal is not None):
+            raise SetupError("Give an agent that has a journal, or else an agent's name and journal=.")
+        self._server, self._namespace = server, namespace
+        self._client: Client | None = None
+        self._connecting = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
+        self._agent = None if isinstance(agent, str) else agent
+        self.prompt = self._agent.prompt if self._agent else None
+        self._to = Assignment(agent if isinstance(agent, str) else name_of(agent), task_queue)
+        self._journal = self._agent._journal if self._agent else journal_address(journal or "")
+        self._secrets = self._agent._plan.secrets if self._agent else Secrets(map(key_from_environment, PROVIDERS))
+        self._secrets.add(os.environ.get("TEMPORAL_API_KEY"), *getattr(self._journal, "secrets", ()))
+        identity = self._agent._plan.identity if self._agent else {}
+        self._expected = {part: digest for part, digest in identity.items() if part != "root folder"}
+        """What the worker's agent must have in common with this one."""
+
+    async def run(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
+        """Run to the end, or to a pause. Cancelling this cancels the run."""
+        return await self.stream(prompt, run_id=run_id).wait()
+
+    def run_sync(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
+        return run_blocking(self.run(prompt, run_id=run_id))
+
+    def stream(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> RemoteStream[OutputT]:
+        message = user_message((self.prompt or "") if prompt is None else prompt)
+        start = RunStarted(id_for(run_id), "", self._secrets.scrub(message), agent=self._expected)
+        return self._stream(start.run_id, partial(self._begin, start.run_id, start))
+
+    async def start(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> str:
+        """Submit a run and leave it to the workers. Gives its id."""
+        return await self.stream(prompt, run_id=run_id).detach()
+
+    def start_sync(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> str:
+        return run_blocking(self.start(prompt, run_id=run_id))
+
+    def follow(self, run_id: str) -> RemoteStream[OutputT]:
+        """Every event of a run, from its first. This only watches."""
+
+        async def find() -> Begun:
+            return Begun(await self._workflow(run_id), 0)
+
+        return RemoteStream(self._journal, run_id, find, self._conclude, owns=False)
+
+    async def result(self, run_id: str) -> Result[OutputT]:
+        """Wait for a run to end or pause. This only watches."""
+        return await self.follow(run_id).wait()
+
+    def result_sync(self, run_id: str) -> Result[OutputT]:
+        return run_blocking(self.result(run_id))
+
+    async def resume(self, run_id: str) -> Result[OutputT]:
+        return await self.resume_stream(run_id).wait()
+
+    def resume_sync(self, run_id: str) -> Result[OutputT]:
+        return run_blocking(self.resume(run_id))
+
+    def resume_stream(self, run_id: str) -> RemoteStream[OutputT]:
+        return self._stream(run_id, partial(self._begin, run_id, None))
+
+    async def cancel(self, run_id: str) -> None:
+        await cancel_workflow(await self._workflow(run_id))
+
+    def cancel_sync(self, run_id: str) -> None:
+        run_blocking(self.cancel(run_id))
+
+    async def approve(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
+        """As `Agent.approve`, and the run goes on once nothing else waits."""
+        await saved.approve(self._journal, run_id, call, answer, self._secrets)
+        await self._wake(run_id)
+
+    def approve_sync(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
+        run_blocking(self.approve(run_id, call, answer=answer))
+
+    async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
+        await saved.deny(self._journal, run_id, call, reason, self._secrets)
+        await self._wake(run_id)
+
+    def deny_sync(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
+        run_blocking(self.deny(run_id, call, reason=reason))
+
+    async def resolve(
+        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
+    ) -> None:
+        await saved.resolve(self._journal, run_id, call, outcome, result, self._secrets)
+        await self._wake(run_id)
+
+    def resolve_sync(
+        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
+    ) -> None:
+        run_blocking(self.resolve(run_id, call, outcome=outcome, result=result))
+
+    def _stream(self, run_id: str, begin: Callable[[], Awaitable[Begun]]) -> RemoteStream[OutputT]:
+        return RemoteStream(self._journal, run_id, begin, self._conclude, owns=True)
+
+    def _conclude(self, state: State) -> Result[OutputT]:
+        if self._agent:
+            return state.result(saved_output(state, self._agent._plan.finishing))
+        return state.result(state.ended and state.ended.answer)
+
+    async def _connected(self) -> Client:
+        async with self._connecting.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+            self._client = self._client or await connect(self._server, {"TEMPORAL_NAMESPACE": self._namespace})
+        return self._client
+
+    async def _begin(self, run_id: str, start: RunStarted | None) -> Begun:
+        """Put the run in the journal, then start its workflow, or wake the one that it has."""
+        client = await self._connected()
+        async with open_database(self._journal, create=start is not None) as database:
+            to, seen = await database.write(partial(submissions.submit, run_id=run_id, start=start, to=self._to))
+        with explained(client):
+            workflow = await client.start_workflow(
+                AgentRun.run,
+                Job(to.agent, run_id),
+                id=workflow_id(to.task_queue, run_id),
+                task_queue=to.task_queue,
+                start_signal="wake",
+                rpc_timeout=TIMEOUT,
+            )
+        return Begun(workflow, seen)
+
+    async def _workflow(self, run_id: str) -> Handle:
+        async with open_database(self._journal, create=False) as database:
+            if not (to := await database.read(partial(submissions.assignment, run_id=run_id))):
+                raise SetupError(f"The run {run_id!r} was never given to a worker.")
+        return (await self._connected()).get_workflow_handle(workflow_id(to.task_queue, run_id))
+
+    async def _wake(self, run_id: str) -> bool:
+        """Whether the run has a workflow."""
+        try:
+            workflow = await self._workflow(run_id)
+            with explained(self._server):
+                try:
+                    await workflow.signal("wake", rpc_timeout=TIMEOUT)
+                except RPCError as error:
+                    if error.status == RPCStatusCode.NOT_FOUND:
+                        return False
+                    raise
+        except ServerError as error:
+            saved_anyway = f"The decision is saved, and the run finds it within {LONGEST_SLEEP} s."
+            raise ServerError(f"{error} {saved_anyway}") from None
+        return True

@@ -1,0 +1,149 @@
+"""Following a run that a worker has: its events come from the journal, and Temporal says when it is over."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from functools import partial
+from typing import Any, Generic, NamedTuple, Self
+
+from temporalio.client import WorkflowFailureError, WorkflowHandle
+from temporalio.exceptions import CancelledError
+from temporalio.service import RPCError, RPCStatusCode
+
+from ..errors import ServerError
+from ..events import OK_STATUSES, Event, Recorded, RunEnded, TextDelta
+from ..journal import store
+from ..journal.address import Address
+from ..journal.database import Database, open_database
+from ..journal.engine import Sql
+from ..journal.saved import load_state
+from ..result import OutputT, Result, RunFinished
+from ..run.state import State
+from .connection import TIMEOUT
+from .failures import as_error
+
+_SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 1.0
+
+Handle = WorkflowHandle[Any, Any]
+
+
+class Begun(NamedTuple):
+    workflow: Handle
+    seen: int
+    """How many of the run's events are from before, and so are not shown."""
+
+
+class RemoteStream(Generic[OutputT]):
+    """Iterate it for a run's events; the last is `RunFinished`. The run does not wait for its reader.
+
+    Cancelling the reader, or leaving an `async with` block early, cancels a run that this stream started or resumed.
+    """
+
+    def __init__(
+        self,
+        journal: Address,
+        run_id: str,
+        begin: Callable[[], Awaitable[Begun]],
+        conclude: Callable[[State], Result[OutputT]],
+        *,
+        owns: bool,
+    ) -> None:
+        self.run_id = run_id
+        self.result: Result[OutputT] | None = None
+        self._conclude = conclude
+        self._begin = begin
+        self._events = self._follow(journal, owns=owns)
+
+    async def detach(self) -> str:
+        """In place of reading: set the run going, and give its id."""
+        await self._begin()
+        return self.run_id
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Awaitable[Event]:
+        return anext(self._events)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._events.aclose()
+
+    async def wait(self) -> Result[OutputT]:
+        async for _ in self:
+            pass
+        assert self.result
+        return self.result
+
+    async def _follow(self, journal: Address, *, owns: bool) -> AsyncGenerator[Event]:
+        async with open_database(journal, create=False) as database:
+            beginning = asyncio.ensure_future(self._begin())  # Cut short, it could leave a run that nobody knows of.
+            try:
+                async with contextlib.aclosing(self._tail(database, await asyncio.shield(beginning))) as events:
+                    async for event in events:
+                        yield event
+            except (asyncio.CancelledError, GeneratorExit):
+                if owns:
+                    await cancel_workflow((await beginning).workflow)
+                    state = await database.read(partial(load_state, run_id=self.run_id))
+                    self.result = self._conclude(state) if state.ended else None
+                raise
+        assert self.result
+        yield RunFinished(self.result)
+
+    async def _tail(self, database: Database, begun: Begun) -> AsyncGenerator[Event]:
+        state = await database.read(partial(load_state, run_id=self.run_id))
+        fresh, pause, is_held, is_over = state.events[begun.seen :], _SHORTEST_WAIT, True, False
+        ending = asyncio.create_task(_failure_of(begun.workflow))
+        try:
+            while True:
+                for event in fresh:
+                    if isinstance(event, RunEnded) and event.status in OK_STATUSES and event.answer:
+                        yield TextDelta(event.answer)  # Deltas are not stored.
+                    yield event
+                # A paused run is let go of first, or a decision on it would be refused.
+                if is_over or (state.ended and not state.ended.resumable) or (state.awaits_person and not is_held):
+                    break
+                pause = _SHORTEST_WAIT if fresh else min(1.5 * pause, _LONGEST_WAIT)
+                is_over = bool((await asyncio.wait([ending], timeout=pause))[0])
+                fresh, is_held = await database.read(partial(_news, run_id=self.run_id, after=len(state.events)))
+                for event in fresh:
+                    state.apply(event)
+        finally:
+            ending.cancel()
+        self.result = self._conclude(state) if state.ended else None
+        failure = ending.result() if is_over and not (state.ended and not state.ended.resumable) else None
+        if isinstance(failure, WorkflowFailureError):
+            raise as_error(failure, self.result)
+        if failure and failure.status != RPCStatusCode.NOT_FOUND:
+            raise ServerError(f"Lost Temporal: {failure.message}. The run {self.run_id!r} was not cancelled.")
+        if not self.result:
+            raise ServerError(f"No workflow has the run {self.run_id!r}, and it is not over. Resume it.")
+
+
+def _news(db: Sql, run_id: str, after: int) -> tuple[list[Recorded], bool]:
+    run = store.row_of(db, run_id)
+    return store.load(db, run_id, after) if run["events"] > after else [], store.is_held(db, run)
+
+
+async def _failure_of(workflow: Handle) -> WorkflowFailureError | RPCError | None:
+    try:
+        await workflow.result()
+    except WorkflowFailureError as failure:
+        return None if isinstance(failure.cause, CancelledError) else failure
+    except RPCError as failure:
+        return failure
+    return None
+
+
+async def cancel_workflow(workflow: Handle) -> None:
+    """Waits a little for the end, which needs a worker."""
+    try:
+        await workflow.cancel(rpc_timeout=TIMEOUT)
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise ServerError(f"Temporal did not cancel {workflow.id}: {error.message}.") from None
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(_failure_of(workflow), TIMEOUT.seconds)

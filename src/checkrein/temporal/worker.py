@@ -1,0 +1,200 @@
+"""A worker: it takes runs from a task queue, and goes on with each from the journal."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Coroutine, Iterable, Mapping
+from contextlib import AsyncExitStack
+from datetime import timedelta
+from functools import partial
+from itertools import takewhile
+from typing import Any, TypeVar
+
+from temporalio import activity
+from temporalio.client import Client
+from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+
+from ..agent import Agent
+from ..errors import CheckreinError, RunBusy, SetupError, did_you_mean
+from ..events import ModelResponded, RunEnded, RunResumed, ToolFinished
+from ..journal import store, submissions
+from ..journal.database import Database, open_database
+from ..journal.saved import load_state
+from ..messages import NO_PROMPT
+from ..run.context import Run
+from ..run.loop import execute
+from ..run.plan import Plan
+from ..run.saving import saved_in_journal
+from ..run.state import State
+from ..run.waits import HandedOver
+from .connection import connect
+from .failures import as_failure
+from .names import name_of
+from .workflow import ADVANCE, CANCEL, DEFAULT_QUEUE, REPORT, SUBMIT, AgentRun, Job, Outcome
+
+T = TypeVar("T")
+
+log = logging.getLogger("checkrein.worker")
+_BEAT = timedelta(seconds=2)  # A cancellation arrives in the reply to a heartbeat.
+_MOST_CRASHES = 3
+
+
+async def serve(
+    agents: Iterable[Agent[Any]],
+    server: str | Client,
+    *,
+    task_queue: str = DEFAULT_QUEUE,
+    namespace: str | None = None,
+    concurrency: int = 100,
+    drain_seconds: float = 25,
+) -> None:
+    """Serve these agents until cancelled. Calls in flight then have `drain_seconds` to end, and the runs move on."""
+    if concurrency < 1 or drain_seconds < 0:
+        raise SetupError("concurrency is at least 1, and drain_seconds at least 0.")
+    async with AsyncExitStack() as stack:
+        activities = _Activities(await _opened(agents, stack))
+        worker = Worker(
+            await connect(server, {"TEMPORAL_NAMESPACE": namespace}),
+            task_queue=task_queue,
+            workflows=[AgentRun],
+            activities=[activities.submit, activities.advance, activities.cancel, activities.report],
+            workflow_runner=UnsandboxedWorkflowRunner(),
+            max_concurrent_activities=concurrency,
+            max_heartbeat_throttle_interval=_BEAT,
+            graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
+        )
+        working = asyncio.create_task(worker.run())
+        log.info("Serving %s on the task queue %s.", ", ".join(activities.served), task_queue)
+        try:
+            await asyncio.shield(working)
+        finally:
+            log.info("Stopping. Runs to hand over: %d.", len(activities.running))
+            activities.drain(drain_seconds)
+            await asyncio.gather(worker.shutdown(), working, return_exceptions=True)
+
+
+async def _opened(agents: Iterable[Agent[Any]], stack: AsyncExitStack) -> Mapping[str, tuple[Plan, Database]]:
+    """What would fail every run is refused here, before any is taken."""
+    served = {}
+    for agent in agents:
+        if (name := name_of(agent)) in served:
+            raise SetupError(f"Two agents are named {name!r}. Give each a `name` of its own.")
+        plan = agent._plan
+        plan.secrets.add(os.environ.get("TEMPORAL_API_KEY"))
+        for helper in plan.with_helpers():
+            helper.model.check_key()
+        database = await stack.enter_async_context(open_database(agent._journal))
+        await database.read(partial(store.recent, most=1, status=None))
+        served[name] = plan, database
+    if not served:
+        raise SetupError("A worker needs at least one agent.")
+    return served
+
+
+class _Activities:
+    def __init__(self, served: Mapping[str, tuple[Plan, Database]]) -> None:
+        self.served = served
+        self.running: dict[Run, asyncio.Task[Any]] = {}
+        self._draining = False
+
+    def drain(self, seconds: float) -> None:
+        self._draining = True
+        for run, task in self.running.items():
+            run.family.handing_over = True
+            asyncio.get_running_loop().call_later(seconds, task.cancel)
+
+    @activity.defn(name=SUBMIT)
+    async def submit(self, job: Job, prompt: str) -> None:
+        async def work(run: Run, database: Database) -> None:
+            start = run.plan.secrets.scrub(Run(run.plan, prompt, run.id).start)
+            to = submissions.Assignment(job.agent, activity.info().task_queue)
+            await database.write(partial(submissions.submit, run_id=run.id, start=start, to=to))
+
+        await self._attempt(job, work)
+
+    @activity.defn(name=ADVANCE)
+    async def advance(self, job: Job) -> str:
+        return await self._attempt(job, _advance)
+
+    @activity.defn(name=CANCEL)
+    async def cancel(self, job: Job) -> None:
+        await self._attempt(job, _record_cancellation)
+
+    @activity.defn(name=REPORT)
+    async def report(self, job: Job) -> Outcome:
+        return await self._attempt(job, _report)
+
+    async def _attempt(self, job: Job, work: Callable[[Run, Database], Coroutine[Any, Any, T]]) -> T:
+        failure: CheckreinError
+        try:
+            if job.agent not in self.served:
+                hint = did_you_mean(job.agent, self.served) or f" It serves: {', '.join(self.served)}."
+                raise SetupError(f"The worker has no agent named {job.agent!r}.{hint}")
+            plan, database = self.served[job.agent]
+            run = Run(plan, NO_PROMPT, job.run_id)
+            run.family.unattended, run.family.handing_over = True, self._draining
+            return await self._with_heartbeats(run, work(run, database))
+        except (HandedOver, asyncio.CancelledError):
+            if _cancel_requested():
+                raise asyncio.CancelledError from None
+            failure = RunBusy("The run was handed over to another worker.")
+        except CheckreinError as error:
+            failure = error
+        except Exception as error:
+            failure = CheckreinError(plan.secrets.redact(f"{type(error).__name__}: {error}"))
+            failure.result = run.result() if run.state.ended else None
+        log.log(logging.INFO if isinstance(failure, RunBusy) else logging.ERROR, "%s: %s", job.run_id, failure)
+        raise as_failure(failure)
+
+    async def _with_heartbeats(self, run: Run, work: Coroutine[Any, Any, T]) -> T:
+        self.running[run] = task = asyncio.create_task(work)
+        while not task.done():
+            try:
+                await asyncio.wait([task], timeout=_BEAT.seconds / 2)
+                if not task.done():
+                    activity.heartbeat()
+            except asyncio.CancelledError:
+                # Temporal may only have lost sight of this worker. To cut a call short would leave it in doubt.
+                run.family.handing_over = True
+                if _cancel_requested():
+                    task.cancel()
+        del self.running[run]
+        return task.result()
+
+
+def _cancel_requested() -> bool:
+    return bool((details := activity.cancellation_details()) and details.cancel_requested)
+
+
+async def _advance(run: Run, database: Database) -> str:
+    if not await database.read(partial(store.find, run_id=run.id)):
+        raise SetupError(
+            f"The worker's journal, {database.address}, has no run {run.id!r}. Give both the same journal."
+        )
+    state = await database.read(partial(load_state, run_id=run.id))
+    if state.awaits_person:  # Looking adds nothing to the record, and does not keep anyone from deciding.
+        return "paused"
+    if min(activity.info().attempt - 1, _tries_at_last_step(state)) >= _MOST_CRASHES:
+        raise CheckreinError(f"{_MOST_CRASHES} workers in a row have died at the same step of the run.")
+    result = await execute(run)
+    log.info("%s: %s", run.id, result.status)
+    return result.status
+
+
+def _tries_at_last_step(state: State) -> int:
+    progress = (ModelResponded, ToolFinished, RunEnded)
+    latest = takewhile(lambda event: not isinstance(event.innermost, progress), reversed(state.events))
+    return 1 + sum(isinstance(event, RunResumed) for event in latest)
+
+
+async def _record_cancellation(run: Run, _: Database) -> None:
+    async with saved_in_journal(run):
+        if not run.state.events:
+            run.note(run.start)
+        if not run.state.ended or run.state.ended.status == "paused":
+            run.note(RunEnded("cancelled", "The run was cancelled.", resumable=True))
+
+
+async def _report(run: Run, database: Database) -> Outcome:
+    result = (await database.read(partial(load_state, run_id=run.id))).result()
+    return Outcome(run.id, result.status, result.ok, result.reason, result.text if result.ok else "")

@@ -1,0 +1,99 @@
+"""The workflow of a run, and the call that starts one from a user's own workflow."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any
+
+from temporalio import workflow
+from temporalio.common import RetryPolicy
+from temporalio.exceptions import ActivityError, CancelledError
+
+DEFAULT_QUEUE = "checkrein"
+SUBMIT, ADVANCE, CANCEL, REPORT = "checkrein.submit", "checkrein.advance", "checkrein.cancel", "checkrein.report"
+LONGEST_SLEEP = 300
+"""How long, in seconds, a decision can go unnoticed if its signal is lost."""
+_ACTIVITY: dict[str, Any] = {
+    "start_to_close_timeout": timedelta(days=365),  # A run has limits of its own.
+    "heartbeat_timeout": timedelta(seconds=10),
+    "retry_policy": RetryPolicy(timedelta(seconds=0.5), 1.5, timedelta(seconds=5)),
+    "cancellation_type": workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that Temporal knows of a run."""
+
+    agent: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run_id: str
+    status: str
+    ok: bool
+    reason: str
+    text: str
+    """The answer, as JSON if it is typed. Empty unless `ok`."""
+
+
+def workflow_id(task_queue: str, run_id: str) -> str:
+    return f"{task_queue}/{run_id}"
+
+
+@workflow.defn(name="checkrein.run")
+class AgentRun:
+    def __init__(self) -> None:
+        self._woken = False
+
+    @workflow.signal
+    def wake(self) -> None:
+        self._woken = True
+
+    @workflow.run
+    async def run(self, job: Job) -> str:
+        try:
+            return await self._until_over(job)
+        except (asyncio.CancelledError, ActivityError):
+            if workflow.cancellation_reason() is None:
+                raise
+        await workflow.execute_activity(CANCEL, job, **_ACTIVITY)  # It may have been queued or paused.
+        raise CancelledError
+
+    async def _until_over(self, job: Job) -> str:
+        sleep = 2
+        while True:
+            self._woken = False
+            status: str = await workflow.execute_activity(ADVANCE, job, result_type=str, **_ACTIVITY)
+            if workflow.cancellation_reason() is not None and status == "paused":
+                raise asyncio.CancelledError  # The activity ended before it heard, and so swallowed it.
+            if status != "paused":
+                return status
+            with contextlib.suppress(TimeoutError):
+                await workflow.wait_condition(lambda: self._woken, timeout=sleep)
+            sleep = min(2 * sleep, LONGEST_SLEEP)
+            if workflow.info().is_continue_as_new_suggested():
+                workflow.continue_as_new(job)
+
+
+async def run_agent(agent: str, prompt: str, *, run_id: str | None = None, task_queue: str = DEFAULT_QUEUE) -> Outcome:
+    """In a workflow: run the agent that workers serve under this name, through any wait for a person, to its end.
+
+    The prompt and the outcome pass through the calling workflow's history.
+    """
+    job = Job(agent, run_id or workflow.uuid4().hex[:16])
+    await workflow.execute_activity(SUBMIT, args=[job, prompt], task_queue=task_queue, **_ACTIVITY)
+    await workflow.execute_child_workflow(
+        AgentRun.run,
+        job,
+        id=workflow_id(task_queue, job.run_id),
+        task_queue=task_queue,
+        parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+    )
+    outcome: Outcome = await workflow.execute_activity(
+        REPORT, job, result_type=Outcome, task_queue=task_queue, **_ACTIVITY
+    )
+    return outcome

@@ -1,6 +1,0 @@
-import pytest
-
-
-@pytest.fixture
-def journal(tmp_path):
-    return tmp_path / "runs.db"

@@ -1,0 +1,159 @@
+"""Runs that are submitted from Python to a real worker."""
+
+import asyncio
+
+import pytest
+from temporalio.client import Client
+from temporalio.worker import Worker
+
+from checkrein import Agent, CheckreinError, ProviderError, RunConflict, ServerError, SetupError, TextDelta, ToolStarted
+from checkrein.temporal import TemporalAgent
+from tests.support.journals import sql
+from tests.support.processes import free_port, wait_until
+from tests.temporal import served
+from tests.temporal.own_workflow import Order
+
+pytestmark = pytest.mark.cluster
+
+
+async def until(condition):
+    await asyncio.to_thread(wait_until, condition)
+
+
+async def workflow_of(site, run_id):
+    return (await Client.connect(site.address)).get_workflow_handle(f"{site.queue}/{run_id}")
+
+
+async def test_a_run_gives_the_events_and_the_result_that_it_gives_here(site, tag, tmp_path, monkeypatch):
+    monkeypatch.setenv("WORLD", str(tmp_path))
+    here = [event async for event in served.agents(tmp_path / "runs.db")[0].stream(tag, run_id=tag)]
+    there = [event async for event in site.remote("shop").stream(tag, run_id=tag)]
+    assert [type(event) for event in there] == [type(event) for event in here]
+    result = there[-1].result
+    assert result.to_dict() | {"events": []} == here[-1].result.to_dict() | {"events": []}
+    assert result == await site.agents["shop"].resume(tag) == await site.remote("shop").run(tag, run_id=tag)
+    assert (result.output, site.effects(tag)) == (served.Receipt(3), [f"paid {tag}"])
+
+
+async def test_temporals_history_holds_ids_and_no_conversation(site, tag):
+    run_id = (await site.remote("shop").run(f"{tag} is a private matter")).run_id
+    await (workflow := await workflow_of(site, run_id)).result()
+    history = b"".join(event.SerializeToString() for event in (await workflow.fetch_history()).events)
+    assert (run_id.encode() in history, b"private" in history) == (True, False)
+
+
+def test_a_detached_run_is_found_later_by_a_program_that_knows_only_the_agents_name(site, tag):
+    def named():
+        return TemporalAgent("shop", site.address, journal=site.journal, task_queue=site.queue)
+
+    assert named().result_sync(named().start_sync(tag)).output == '{"total":3}'
+
+
+async def test_a_waiting_run_holds_no_worker_and_goes_on_when_all_is_decided(empty_site, tag):
+    empty_site.worker("--concurrency", "1")
+    first, second = (await (careful := empty_site.remote("careful")).run(tag, run_id="r")).waiting_for
+    assert (await empty_site.remote("shop").run("other")).ok
+    await careful.approve("r", first.call)
+    assert ((await careful.result("r")).waiting_for, empty_site.effects(tag)) == ([second], [])
+    await careful.deny("r", second.call)
+    events = [event async for event in careful.follow("r")]
+    assert (TextDelta("Both.") in events, empty_site.effects(tag)) == (True, [f"paid {tag}"])
+    assert [type(event).__name__ for event in events].count("RunResumed") == 1
+
+
+async def test_a_decision_whose_signal_is_lost_is_found_all_the_same(site, tag):
+    for wait in (await site.remote("careful").run(tag, run_id=tag)).waiting_for:
+        await site.agents["careful"].approve(tag, wait.call)  # Knows nothing of Temporal.
+    assert ((await site.remote("careful").result(tag)).output, len(site.effects(tag))) == ("Both.", 2)
+
+
+@pytest.mark.parametrize("way", ["task", "block", "id"])
+async def test_cancelling_reaches_the_running_tool_and_leaves_it_in_doubt(way, site, tag):
+    slow = site.remote("slow")
+    if way == "task":
+        running = asyncio.create_task(slow.run(tag, run_id=tag))
+        await until(lambda: site.effects(tag))
+        running.cancel()
+        await asyncio.wait([running])
+    elif way == "block":
+        async with slow.stream(tag, run_id=tag) as stream:
+            async for event in stream:
+                if isinstance(inner := event.innermost, ToolStarted) and inner.name == "hold":
+                    break
+    else:
+        await slow.start(tag, run_id=tag)
+        await until(lambda: site.effects(tag))
+        await slow.cancel(tag)
+    assert ((await slow.result(tag)).status, site.effects(tag)) == ("cancelled", [f"holding {tag}", f"cancelled {tag}"])
+    assert [wait.kind for wait in (await slow.resume(tag)).waiting_for] == ["unknown"]
+    await slow.resolve(tag, outcome="happened")
+    assert (await slow.result(tag)).output == "Done."
+
+
+async def test_a_paused_run_that_is_cancelled_stays_so_though_it_is_approved(site, tag):
+    waits = (await (careful := site.remote("careful")).run(tag, run_id=tag)).waiting_for
+    await careful.cancel(tag)
+    for wait in waits:
+        await careful.approve(tag, wait.call)
+    assert ((await careful.result(tag)).status, site.effects(tag)) == ("cancelled", [])
+
+
+async def test_one_who_only_watches_cancels_nothing(site, tag):
+    await (slow := site.remote("slow")).start(tag, run_id=tag)
+    await until(lambda: site.effects(tag))
+    with pytest.raises(TimeoutError):
+        await asyncio.wait_for(slow.result(tag), 0.5)
+    site.let_go(tag)
+    assert (await slow.result(tag)).ok
+
+
+async def test_a_terminated_workflow_is_reported_and_its_call_is_not_cut_short(site, tag):
+    await (slow := site.remote("slow")).start(tag, run_id=tag)
+    await until(lambda: site.effects(tag))
+    await (await workflow_of(site, tag)).terminate()
+    with pytest.raises(CheckreinError, match="terminated"):
+        await slow.result(tag)
+    await asyncio.sleep(4)  # The worker hears of it.
+    site.let_go(tag)
+    assert ((await slow.resume(tag)).ok, site.effects(tag)) == (True, [f"holding {tag}", f"paid {tag}"])
+
+
+async def test_a_providers_error_is_raised_here_with_its_result_and_is_not_retried(site, tag):
+    with pytest.raises(ProviderError, match="Check the API key") as failure:
+        await site.remote("broken").run(tag)
+    events = [type(event).__name__ for event in failure.value.result.events]
+    assert (failure.value.status, events.count("ModelRequested")) == (401, 1)
+
+
+async def test_what_the_worker_cannot_run_is_refused_with_the_reason(site, tag, postgres):
+    where = {"server": site.address, "task_queue": site.queue}
+    for remote, error, words in [
+        (TemporalAgent("shops", journal=site.journal, **where), SetupError, "Did you mean 'shop'"),
+        (TemporalAgent(served.agents(site.journal, system="New.")[0], **where), RunConflict, "another system prompt"),
+        (TemporalAgent("shop", journal=postgres.new_database(), **where), SetupError, "same journal"),
+    ]:
+        with pytest.raises(error, match=words):
+            await remote.run(tag)
+    await site.remote("shop").start(tag, run_id=tag)
+    with pytest.raises(RunConflict, match="another prompt"):
+        await site.remote("shop").run("Other.", run_id=tag)
+
+
+async def test_a_server_or_namespace_that_is_not_there_is_named_and_nothing_is_queued(site, tag):
+    agent = Agent("mock", name="a", journal=site.journal)
+    for where, words in [
+        (
+            {"server": (nowhere := f"127.0.0.1:{free_port()}")},
+            f"Cannot reach Temporal at {nowhere}: Connection refused",
+        ),
+        ({"server": site.address, "namespace": "absent"}, "Namespace absent is not found"),
+    ]:
+        with pytest.raises(ServerError, match=words):
+            await TemporalAgent(agent, **where).run("Go.", run_id=tag)
+    assert sql(site.journal, f"SELECT * FROM runs WHERE id = '{tag}'") == []
+
+
+async def test_a_users_own_sandboxed_workflow_runs_an_agent(site, tag):
+    async with Worker(client := await Client.connect(site.address), task_queue=tag, workflows=[Order]):
+        answer = await client.execute_workflow(Order.run, args=[tag, site.queue], id=tag, task_queue=tag)
+    assert (answer, site.effects(tag)) == ('{"total":3}', [f"paid {tag}"])
