@@ -11,17 +11,16 @@ import time
 from .contenders import Ask, Start
 from .script import call
 from .tools import executed
-from .workloads import WORKLOADS, Workload
+from .workloads import COMPARED, Workload
 
 
-async def play(start: Start, workload: Workload, *, streams: bool) -> tuple[float, float, float]:
+async def play(start: Start, workload: Workload) -> tuple[float, float, float]:
     """Run the workload and check it. Gives CPU and wall seconds, and the time of day at the last answer."""
     answers: list[tuple[str, list[str]]] = []
 
     async def converse(ask: Ask) -> None:
-        for _ in range(workload.sends):
-            deltas: list[str] = []
-            answers.append((await ask(workload.script.prompt, deltas.append), deltas))
+        deltas: list[str] = []
+        answers.append((await ask(workload.script.prompt, deltas.append), deltas))
 
     conversations = [start() for _ in range(workload.agents)]
     executed.clear()
@@ -34,26 +33,27 @@ async def play(start: Start, workload: Workload, *, streams: bool) -> tuple[floa
     expected = "".join(workload.script.answer())
     for answer, deltas in answers:
         assert answer == expected, f"wrong answer: {answer!r:.200}"
-        assert not streams or "".join(deltas) == expected, "the deltas do not add up to the answer"
+        assert "".join(deltas) == expected, "the deltas do not add up to the answer"
     calls = [call(turn) for turn in range(workload.script.turns)] * len(answers)
     assert executed == calls, f"wrong tool calls: {executed!r:.200}"
     return taken
 
 
 async def main(module: str, url: str, name: str, *options: str) -> None:
-    workload = WORKLOADS[name]
+    workload = COMPARED[name]
     contender = importlib.import_module(f"bench.contenders.{module}")
-    streams = module != "checkrein" or "stream" in options
     if workload.journalled:
         from . import journal  # Imported here, so that a cold start does not pay for sqlite3.
     async with contender.connect(url, workload.script.turns + 1, *options) as start:
         if not workload.cold:
-            await play(start, workload.warm_up, streams=streams)
+            await play(start, workload.warm_up)
         warm_size = journal.size_once_checkpointed(options[-1]) if workload.journalled else 0
-        cpu, wall, answered = await play(start, workload, streams=streams)
+        cpu, wall, answered = await play(start, workload)
     size = journal.checked_size(options[-1], contender.SAVED, workload.script) if workload.journalled else 0
     rss = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps({"cpu": cpu, "wall": wall, "answered": answered, "rss": rss, "disk": size - warm_size}))
+    requests = workload.requests + (0 if workload.cold else workload.warm_up.requests)
+    taken = {"cpu": cpu, "wall": wall, "answered": answered, "rss": rss, "disk": size - warm_size, "requests": requests}
+    print(json.dumps(taken))
 
 
 if __name__ == "__main__":

@@ -1,8 +1,10 @@
-"""One virtual environment for each library, so that none pays for what another installs."""
+"""One virtual environment for each library, so that none pays for what another installs, and the servers."""
 
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from .lineup import PEERS
@@ -19,6 +21,16 @@ def prepare(library: str) -> Path:
     wanted = PEERS.get(library) or ["--reinstall-package", "checkrein", "--constraints", "constraints.txt", "."]
     _uv("pip", "install", "--python", str(folder), "--compile-bytecode", *wanted)
     return folder / "bin"
+
+
+@contextmanager
+def listening(python: str, module: str, *arguments: str) -> Iterator[int]:
+    """Starts a server that prints its port, and gives that. It is a process apart, so its CPU is not counted."""
+    with subprocess.Popen([python, "-m", module, *arguments], cwd=ROOT, stdout=subprocess.PIPE) as server:
+        try:
+            yield int(server.stdout.readline())
+        finally:
+            server.kill()
 
 
 def _uv(*arguments: str) -> None:

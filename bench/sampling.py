@@ -3,20 +3,17 @@
 import http.client
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 from typing import NamedTuple
 
 from .environments import CACHE, ROOT
-from .lineup import Contender
-from .script import KEY, SYSTEM
-from .workloads import WORKLOADS
+from .lineup import AGENT_IMPORTS
+from .workloads import COMPARED, WIDE
 
 _PATIENCE = 300  # Seconds.
 
@@ -24,7 +21,7 @@ _PATIENCE = 300  # Seconds.
 class Sample(NamedTuple):
     cpu: float
     wall: float
-    rss: int = 0
+    rss: int
     disk: int = 0
 
 
@@ -32,68 +29,43 @@ class CheckFailed(Exception):
     pass
 
 
-@contextmanager
-def scripted_server() -> Iterator[int]:
-    """Gives the port. The server is a process apart, so that its CPU is not counted."""
-    with subprocess.Popen([sys.executable, "-m", "bench.server"], cwd=ROOT, stdout=subprocess.PIPE) as server:
-        try:
-            assert server.stdout
-            yield int(server.stdout.readline())
-        finally:
-            server.terminate()
-
-
-def take_sample(contender: Contender, name: str, programs: Path, port: int) -> Sample:
+def take_sample(contender: str, name: str, size: int, programs: Path, port: int) -> Sample:
     _tally(port)  # Drops what a failed sample left.
-    # The system's temporary folder may be in memory, where a sync costs nothing.
-    with tempfile.TemporaryDirectory(dir=CACHE if contender.journalled else None) as home:
-        measure = _command_line if contender.interface == "cli" else _library
-        sample, requests = measure(contender, name, programs, f"http://127.0.0.1:{port}", Path(home))
+    url, python, began = f"http://127.0.0.1:{port}", programs / "python", time.time()
+    if name in WIDE:
+        taken = _run(python, "bench.wide", url, name, str(size), sys.executable)
+    elif name in COMPARED:
+        module, *options = contender.replace("-", "_").split("+")
+        taken = _run(python, "bench.client", module, url, name, *options, *["journal.db"] * COMPARED[name].journalled)
+        if COMPARED[name].cold:
+            taken["wall"] = taken["answered"] - began
+    else:
+        statement = AGENT_IMPORTS[contender]
+        commands = {
+            "import": [python, "-c", f"import {statement.split()[1].partition('.')[0]}"],
+            "import-agent": [python, "-c", statement],
+            "help": [programs / "checkrein", "--help"],
+        }
+        taken = _run(python, "bench.process", "pipe", *commands[name])
+    requests = taken.get("requests", 0)
     if (seen := _tally(port)) != {"requests": requests, "faults": []}:
         raise CheckFailed(f"Expected {requests} requests and no faults; the server saw {seen}.")
-    return sample
+    return Sample(taken["cpu"], taken["wall"], taken["rss"], taken.get("disk", 0))
 
 
-def _library(contender: Contender, name: str, programs: Path, url: str, home: Path) -> tuple[Sample, int]:
-    workload, began = WORKLOADS[name], time.time()
-    module, *transport = contender.library.replace("-", "_").split("+")
-    options = [contender.model, contender.interface] if contender.model else transport
-    if contender.journalled:
-        options.append(str(home / "journal.db"))
-    taken = json.loads(_run([programs / "python", "-m", "bench.client", module, url, name, *options], home))
-    if workload.cold:
-        return Sample(taken["cpu"], taken["answered"] - began, taken["rss"]), workload.requests
-    sample = Sample(taken["cpu"], taken["wall"], taken["rss"], taken["disk"])
-    return sample, workload.warm_up.requests + workload.requests
-
-
-def _command_line(contender: Contender, name: str, programs: Path, url: str, home: Path) -> tuple[Sample, int]:
-    """The whole process, with no tools."""
-    script, file = WORKLOADS[name].script._replace(turns=0, tools=0), home / "agent.yaml"
-    file.write_text(f"model: {contender.model}\nbase_url: {url}\napi_key: {KEY}\nsystem: {SYSTEM}\n")
-    cpu, wall = _children_cpu(), time.perf_counter()
-    answer = _run([programs / "checkrein", "run", file, script.prompt], home)
-    sample = Sample(_children_cpu() - cpu, time.perf_counter() - wall)
-    if answer.strip() != "".join(script.answer()):
-        raise CheckFailed(f"wrong answer: {answer!r:.200}")
-    return sample, 1
-
-
-def _run(command: list[str | Path], home: Path) -> str:
-    # Nothing is inherited: no key, proxy or tracing switch of the caller's reaches a client.
-    env = {"HOME": str(home), "PATH": os.defpath, "PYTHONPATH": f"{ROOT / 'bench' / 'guard'}{os.pathsep}{ROOT}"}
-    try:
-        done = subprocess.run(command, cwd=home, env=env, input="", capture_output=True, text=True, timeout=_PATIENCE)
-    except subprocess.TimeoutExpired:
-        raise CheckFailed(f"No answer in {_PATIENCE} s.") from None
+def _run(python: Path, *arguments: str | Path) -> dict[str, float]:
+    # The system's temporary folder may be in memory, where a sync costs nothing.
+    with tempfile.TemporaryDirectory(dir=CACHE) as home:
+        # Nothing is inherited: no key, proxy or tracing switch of the caller's reaches a client.
+        env = {"HOME": home, "PATH": os.defpath, "PYTHONPATH": f"{ROOT / 'bench' / 'guard'}{os.pathsep}{ROOT}"}
+        command = [python, "-m", *arguments]
+        try:
+            done = subprocess.run(command, cwd=home, env=env, capture_output=True, text=True, timeout=_PATIENCE)
+        except subprocess.TimeoutExpired:
+            raise CheckFailed(f"No answer in {_PATIENCE} s.") from None
     if done.returncode:
         raise CheckFailed(done.stderr[-2000:].strip() or f"Exit code {done.returncode}.")
-    return done.stdout
-
-
-def _children_cpu() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    return json.loads(done.stdout)
 
 
 def _tally(port: int) -> object:

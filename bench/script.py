@@ -7,11 +7,13 @@ MODEL = "openai/gpt-oss-120b"
 KEY = "key-0123456789abcdef"
 SYSTEM = "You work in a shop's back office. Use the tools, then answer."
 NOUNS = ("order", "customer", "invoice", "product", "shipment")
-TOOL_NAMES = [f"{verb}_{noun}" for noun in NOUNS for verb in ("get", "search", "update", "tag")]
+VERBS = ("get", "search", "update", "tag")
+TOOL_NAMES = [f"{verb}_{noun}" for noun in NOUNS for verb in VERBS]
+EARLIER = "Earlier message"
 RESULT = re.compile(r"Record \d+: [^.]*\.")
 
 _WORDS = ("the", "parcel", "left", "our", "warehouse", "on", "time", "and", "was", "signed", "for")
-_FILLER = " ".join(_WORDS * 40)
+FILLER = " ".join(_WORDS * 40)
 
 
 class Script(NamedTuple):
@@ -24,6 +26,17 @@ class Script(NamedTuple):
     rate: int = 0
     """Deltas a second; 0 sends them all at once."""
     tools: int = len(TOOL_NAMES)
+    agents: int = 0
+    """A2A agents on offer. If there are any, every call goes to the first."""
+    history: int = 0
+    """Messages ahead of the prompt."""
+    width: int = 0
+    """Characters in a delta; 0 makes it one word."""
+
+    @property
+    def tool_names(self) -> list[str]:
+        names = [f"{verb}_{noun}" for noun in nouns(self.tools) for verb in VERBS]
+        return names[: self.tools] + [f"agent_{number}" for number in range(self.agents)]
 
     @property
     def prompt(self) -> str:
@@ -34,7 +47,13 @@ class Script(NamedTuple):
         return cls(*map(int, re.findall(r"Follow script ([\d-]+)\.", request)[-1].split("-")))
 
     def answer(self) -> list[str]:
-        return ["Done:", *(f" {_WORDS[number % len(_WORDS)]}" for number in range(self.deltas - 1))]
+        pieces = [FILLER[: self.width - 2] + "."] if self.width else _WORDS
+        return ["Done:", *(f" {pieces[number % len(pieces)]}" for number in range(self.deltas - 1))]
+
+
+def nouns(tools: int) -> list[str]:
+    """Enough for that many tools."""
+    return [*NOUNS, *(f"item{number}" for number in range(len(NOUNS), tools // len(VERBS)))]
 
 
 def call(turn: int) -> tuple[str, dict[str, Any]]:
@@ -50,4 +69,4 @@ def call(turn: int) -> tuple[str, dict[str, Any]]:
 
 
 def result(turn: int) -> str:
-    return f"Record {turn}: {_FILLER}"[:2047] + "."
+    return f"Record {turn}: {FILLER}"[:2047] + "."

@@ -4,10 +4,11 @@ import asyncio
 import itertools
 import json
 import re
+import resource
 import time
 from contextlib import suppress
 
-from .script import RESULT, SYSTEM, TOOL_NAMES, Script, call, result
+from .script import EARLIER, RESULT, SYSTEM, Script, call, result
 from .wire import Reply, events
 
 _STREAM_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -44,7 +45,7 @@ class Server:
         self._faults.update(_faults(path, body, script, results))
         tool, pieces = None, script.answer()
         if len(results) < script.turns and not self._faults:  # A client with no turn limit would go on for ever.
-            tool, arguments = call(len(results))
+            tool, arguments = ("agent_0", {"message": f"Item {len(results)}?"}) if script.agents else call(len(results))
             pieces = re.findall(f".{{1,{_ARGUMENT_PIECE}}}", json.dumps(arguments))
         reply = Reply(f"{next(self._ids):024}", tool, pieces, input_tokens=len(body) // 4)
         chunks = [b"%x\r\n%b\r\n" % (len(event), event) for event in events(path, reply)]
@@ -67,13 +68,15 @@ def _faults(path: str, body: str, script: Script, results: list[str]) -> list[st
     checks = {
         "a request did not ask for a stream": request.get("stream") or path.endswith("alt=sse"),
         "a request lacked the system prompt": SYSTEM in body,
-        "a request offered the wrong tools": offered == set(TOOL_NAMES[: script.tools]),
+        "a request offered the wrong tools": offered - {"read_cut_result"} == set(script.tool_names),
+        "a request lost some of the history": body.count(EARLIER) == script.history,
         "a request lost or changed a tool's result": results == expected,
     }
     return [fault for fault, passed in checks.items() if not passed]
 
 
 async def main() -> None:
+    resource.setrlimit(resource.RLIMIT_NOFILE, (4096, resource.getrlimit(resource.RLIMIT_NOFILE)[1]))
     server = await asyncio.start_server(Server().serve, "127.0.0.1", 0, backlog=1024)
     print(server.sockets[0].getsockname()[1], flush=True)
     await server.serve_forever()

@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable
 from typing import Any, Literal
 
-from .script import NOUNS, result
+from .script import TOOL_NAMES, nouns, result
 
 Tool = Callable[..., Awaitable[str]]
 
 executed: list[tuple[str, dict[str, Any]]] = []
 
 
-def _tools_for(noun: str) -> list[Tool]:
+def _tools_on(noun: str) -> list[Tool]:
     async def get(number: int, detailed: bool = False) -> str:
         """Fetch one NOUN.
 
@@ -60,4 +60,8 @@ def _tools_for(noun: str) -> list[Tool]:
     return tools
 
 
-TOOLS = [tool for noun in NOUNS for tool in _tools_for(noun)]
+def tools_for(count: int) -> list[Tool]:
+    return [tool for noun in nouns(count) for tool in _tools_on(noun)]
+
+
+TOOLS = tools_for(len(TOOL_NAMES))

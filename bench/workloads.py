@@ -1,8 +1,8 @@
 """What is timed."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .script import Script
+from .script import MODEL, Script
 
 
 class Workload(NamedTuple):
@@ -10,8 +10,6 @@ class Workload(NamedTuple):
     script: Script
     agents: int = 1
     """Conversations at once."""
-    sends: int = 1
-    """Prompts in each conversation, one after another."""
     cold: bool = False
     """Timed from the interpreter's start, with no warm-up."""
     journalled: bool = False
@@ -24,22 +22,66 @@ class Workload(NamedTuple):
 
     @property
     def requests(self) -> int:
-        return self.agents * self.sends * (self.script.turns + 1)
+        return self.agents * (self.script.turns + 1)
 
 
-_PACED = Script(deltas=100, rate=50)
+PACED = Script(deltas=100, rate=50)
 
-WORKLOADS = {
-    "cold": Workload("cold start", Script(turns=1), cold=True),
-    "turns-small": Workload("9 tool turns", Script(turns=9)),
+COMPARED = {
     "turns": Workload("30 tool turns", Script(turns=30)),
-    "turns-large": Workload("90 tool turns", Script(turns=90)),  # max_turns stops at 100.
     "deltas": Workload("3,000 deltas", Script(deltas=3_000)),
-    "deltas-large": Workload("30,000 deltas", Script(deltas=30_000)),
-    "sends": Workload("30 prompts", Script(), sends=30),
-    "sends-large": Workload("300 prompts", Script(), sends=300),
-    "agents-small": Workload("10 agents", _PACED, agents=10),
-    "agents": Workload("100 agents", _PACED, agents=100),
+    "agents": Workload("100 agents", PACED, agents=100),
+    "cold": Workload("Cold start", Script(turns=1), cold=True),
     "journal": Workload("30 tool turns, journalled", Script(turns=30), journalled=True),
 }
-COMPARED = ["cold", "turns", "deltas", "agents", "journal"]
+GOALS = {"turns": (3, 5), "deltas": (8, 12), "agents": (3, 4), "cold": (1.25, 2)}
+"""How many times less CPU than the fastest peer's: what Checkrein must reach, and what it aims at."""
+IMPORTS = {"import": "The package", "import-agent": "Its agent class", "help": "`--help`"}
+IMPORT_GOAL = 5
+
+
+class Wide(NamedTuple):
+    """Checkrein alone, at `size` and at ten times that. With no size, it is timed once."""
+
+    title: str
+    size: int | None
+    case: str
+    """A function in `wide.py`, which is given the size and the options."""
+    options: dict[str, Any] = {}  # noqa: RUF012
+
+    @property
+    def sizes(self) -> list[int]:
+        return [self.size, self.size * 10] if self.size else [1]
+
+
+_DIALECTS = {"Chat Completions": f"groq/{MODEL}", "Messages": "anthropic", "Responses": "openai", "Gemini": "gemini"}
+_ON_EACH_DIALECT = (("turns", "Tool turns", 9), ("deltas", "Deltas", 3_000), ("cli", "Cold `checkrein run`", None))
+
+WIDE = {  # A run has at most 100 turns, hence the nines.
+    **{
+        f"{case}-{dialect.split()[-1].lower()}": Wide(f"{title}, {dialect}", size, case, {"model": model})
+        for case, title, size in _ON_EACH_DIALECT
+        for dialect, model in _DIALECTS.items()
+    },
+    "live": Wide("Deltas in the live view of `checkrein run`", 3_000, "cli", {"terminal": True}),
+    "run": Wide("Prompts through `run`", 30, "prompts", {"interface": "run"}),
+    "stream": Wide("Prompts through `stream`", 30, "prompts", {"interface": "stream"}),
+    "run-sync": Wide("Prompts through `run_sync`", 30, "blocking_prompts", {"opened": True}),
+    "run-sync-closed": Wide("The same, outside `with agent`", 30, "blocking_prompts", {"opened": False}),
+    "chat": Wide("Prompts in one chat", 30, "prompts", {"interface": "chat"}),
+    "chat-journal": Wide("The same, journalled", 30, "prompts", {"interface": "chat", "journal": "journal.db"}),
+    "history": Wide("Messages of history, then 5 tool turns", 1_000, "history"),
+    "concurrent": Wide("Agents at once", 100, "concurrent"),
+    "mcp-stdio": Wide("MCP calls, stdio", 9, "mcp_calls", {"http": False}),
+    "mcp-http": Wide("MCP calls, HTTP", 9, "mcp_calls", {"http": True}),
+    "gate": Wide("The same, probed at every step", 9, "mcp_calls", {"http": True, "preflight": {"ttl_seconds": 0}}),
+    "a2a": Wide("A2A tasks", 9, "a2a_tasks"),
+    "gate-endpoints": Wide("A2A agents to probe and open", 5, "endpoints"),
+    "tools": Wide("Function tools to build, then 5 turns", 500, "many_tools", {"mcp": False}),
+    "tools-mcp": Wide("MCP tools to list, then 5 turns", 500, "many_tools", {"mcp": True}),
+    "guardrails": Wide("MB of answer under four guardrails", 1, "guardrails"),
+    "result": Wide("MB of tool result", 5, "large_result"),
+    "result-journal": Wide("The same, journalled", 5, "large_result", {"journal": "journal.db"}),
+    "show": Wide("Calls in a run, for `checkrein show`", 500, "show"),
+    "runs": Wide("Saved runs, for `checkrein runs`", 10_000, "runs"),
+}

@@ -1,52 +1,28 @@
-"""Checkrein, on any provider and through any of its Python interfaces."""
+"""Checkrein."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from checkrein import Agent, Result, TextDelta
+from checkrein import Agent, TextDelta
 
-from ..script import KEY, SYSTEM
+from ..script import KEY, MODEL, SYSTEM
 from ..tools import TOOLS
-from . import Ask, OnDelta, Start
+from . import OnDelta, Start
 
 SAVED = "SELECT run, CAST(body AS BLOB) FROM events"
 
 
 @asynccontextmanager
-async def connect(
-    url: str, requests: int, model: str, interface: str, journal: str | None = None
-) -> AsyncIterator[Start]:
-    agent = Agent(
-        model, base_url=url, api_key=KEY, system=SYSTEM, tools=TOOLS, max_turns=max(requests, 10), journal=journal
-    )
+async def connect(url: str, requests: int, journal: str | None = None) -> AsyncIterator[Start]:
+    settings = {"system": SYSTEM, "tools": TOOLS, "max_turns": max(requests, 10), "journal": journal}
+    agent = Agent(f"groq/{MODEL}", base_url=url, api_key=KEY, **settings)
 
-    def answer(result: Result[str]) -> str:
-        assert (result.cost_usd is None) == model.startswith("openai-compatible/"), f"cost_usd is {result.cost_usd}"
-        return result.output
-
-    async def stream(prompt: str, on_delta: OnDelta) -> str:
+    async def ask(prompt: str, on_delta: OnDelta) -> str:
         async for event in agent.stream(prompt):
             if isinstance(event, TextDelta):
                 on_delta(event.text)
-        return answer(event.result)
+        assert event.result.cost_usd, "the run was not priced"
+        return event.result.output
 
-    async def run(prompt: str, _: OnDelta) -> str:
-        return answer(await agent.run(prompt))
-
-    async def run_sync(prompt: str, _: OnDelta) -> str:
-        return answer(agent.run_sync(prompt))
-
-    def start_chat() -> Ask:
-        chat = agent.chat()
-
-        async def send(prompt: str, _: OnDelta) -> str:
-            return answer(await chat.send(prompt))
-
-        return send
-
-    if interface == "run_sync":
-        with agent:
-            yield lambda: run_sync
-    else:
-        async with agent:
-            yield {"stream": lambda: stream, "run": lambda: run, "chat": start_chat}[interface]
+    async with agent:
+        yield lambda: ask
