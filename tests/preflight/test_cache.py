@@ -135,3 +135,10 @@ async def test_another_event_loop_has_its_own_flight_and_its_later_evidence_stan
 def test_a_ttl_outside_zero_to_sixty_is_refused(ttl):
     with pytest.raises(ValueError, match="ttl_seconds must be a number from 0 to 60"):
         EvidenceCache(Held(), ttl)
+
+
+async def test_a_probe_that_timed_out_is_not_kept(server):
+    server.set(replies={"*": [{"hang": True}]})
+    cache = EvidenceCache(LocalProber(timeout_seconds=1), 60)
+    assert "timeout_seconds" in str(WORKING.decide(await cache.get(server.target)))
+    assert WORKING.decide(await cache.get(server.target))

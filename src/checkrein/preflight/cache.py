@@ -32,7 +32,8 @@ class _Flight:
 class EvidenceCache:
     """Any number of event loops may use one cache. They share what is kept; each has its own flights.
 
-    A bad observation is kept as long as a good one. With `ttl_seconds=0`, every caller gets one of its own.
+    A bad observation is kept as long as a good one, if it is conclusive. With `ttl_seconds=0`, every caller gets
+    one of its own.
     """
 
     def __init__(
@@ -84,9 +85,11 @@ class EvidenceCache:
 
     async def _observe(self, target: Target) -> Observation:
         started = self._clock()
-        observation = replace(await self.observer.observe(target), cache_ttl_seconds=self.ttl_seconds)
+        observation = await self.observer.observe(target)
+        ttl = self.ttl_seconds if observation.conclusive else 0
+        observation = replace(observation, cache_ttl_seconds=ttl)
         with self._keeping:
             # A slow observation on another loop must not replace a later one.
             if target not in self._kept or self._kept[target].started <= started:
-                self._kept[target] = _Kept(observation, started, self._clock() + self.ttl_seconds)
+                self._kept[target] = _Kept(observation, started, self._clock() + ttl)
         return observation

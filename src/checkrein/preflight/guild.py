@@ -44,7 +44,7 @@ class PreflightClient:
         started, body = datetime.now(UTC), bytearray()
         checks: tuple[Check, ...] = ()
         status: ObservationStatus = "observed"
-        problem = ""
+        problem, conclusive = "", True
         try:
             await self._fetch(url, body)
             checks = read_report(bytes(body), endpoint)
@@ -52,6 +52,7 @@ class PreflightClient:
             status, problem = error.status, str(error)
         except NETWORK_ERRORS as error:
             status, problem = "unavailable", f"asking the Guild failed: {describe(error)}"
+            conclusive = not isinstance(error, TimeoutError)
         return Observation(
             endpoint=endpoint,
             source="guild",
@@ -61,6 +62,7 @@ class PreflightClient:
             retrieved_at=datetime.now(UTC),
             status=status,
             problem=problem,
+            conclusive=conclusive,
             checks=checks,
             raw_body=bytes(body),
         )

@@ -4,10 +4,13 @@ import functools
 import socket
 import ssl
 from collections.abc import AsyncIterator
+from urllib.request import getproxies
 
 import httpx2
 
 from .causes import causes_of
+
+MOST_LINES = 500_000  # Tiny events would take minutes to add up to the limit in bytes.
 
 tls_context = functools.cache(httpx2.create_ssl_context)
 """Shared by the process: loading the trusted certificates takes longer than a request."""
@@ -15,6 +18,14 @@ tls_context = functools.cache(httpx2.create_ssl_context)
 
 class TooLarge(httpx2.TransportError):
     """A reply went past the limit."""
+
+
+class Refused(httpx2.RequestError):
+    """A request was not acted on. An auth flow raises this to give its reason, in words that quote no server."""
+
+    def __init__(self, reason: str, response: httpx2.Response | None = None) -> None:
+        super().__init__(reason)
+        self.response = response
 
 
 NETWORK_ERRORS = (httpx2.RequestError, TimeoutError, ssl.SSLError)
@@ -46,7 +57,7 @@ def describe(error: BaseException) -> str:
         ssl.SSLCertVerificationError: "its TLS certificate is not trusted for this host name",
         ssl.SSLError: "the TLS connection failed",
         socket.gaierror: "its host name does not resolve",
-        httpx2.ConnectError: "no connection could be made",
+        httpx2.ConnectError: "no connection could be made" + " (no proxy is used)" * ("https" in getproxies()),
     }
     causes = causes_of(error)
     matches = (words for kind, words in known.items() if any(isinstance(cause, kind) for cause in causes))
@@ -72,14 +83,18 @@ class BoundedTransport(httpx2.AsyncBaseTransport):
 class _Decoded(httpx2.AsyncByteStream):
     def __init__(self, response: httpx2.Response, max_bytes: int) -> None:
         self._response = response
-        self._left = max_bytes
+        self._max_bytes = max_bytes
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        size, lines, has_events = 0, 0, media_type(self._response) == "text/event-stream"
         async for chunk in self._response.aiter_bytes():  # httpx2 inflates at most 1 MiB at a time.
-            yield chunk[: self._left]
-            self._left -= len(chunk)
-            if self._left < 0:
-                raise TooLarge("The reply is too large.")
+            lines += max(chunk.count(b"\n"), chunk.count(b"\r")) if has_events else 0
+            if lines > MOST_LINES:
+                raise TooLarge(f"the reply is a stream of more than {MOST_LINES:,} lines")
+            yield chunk[: self._max_bytes - size]
+            size += len(chunk)
+            if size > self._max_bytes:
+                raise TooLarge(f"the reply is larger than {self._max_bytes:,} bytes")
 
     async def aclose(self) -> None:
         await self._response.aclose()

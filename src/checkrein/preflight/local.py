@@ -9,7 +9,7 @@ import httpx2
 
 from .bounds import request_bounds
 from .checks import Check, named, verdict_of
-from .http import NETWORK_ERRORS, bounded_client, describe, direct_transport
+from .http import NETWORK_ERRORS, Refused, bounded_client, describe, direct_transport
 from .observation import Observation
 from .pinning import SelfPinningTransport
 from .probe import Probe
@@ -51,6 +51,7 @@ class LocalProber:
             retrieved_at=datetime.now(UTC),
             status="unavailable" if problem else "observed",
             problem=problem,
+            conclusive=probe.conclusive,
             checks=checks,
             raw_body=b"" if problem else _report(checks),
             address=transport.address,
@@ -68,7 +69,13 @@ class LocalProber:
         try:
             async with asyncio.timeout(self.timeout_seconds):
                 await (probe_mcp if target.protocol == "mcp" else probe_a2a)(probe)
+        except Refused as refusal:
+            probe.conclusive = False
+            if refusal.response:
+                probe.note_answer(refusal.response)
+            probe.note("protocol_handshake", "unknown", str(refusal))
         except NETWORK_ERRORS as error:
+            probe.conclusive = not isinstance(error, TimeoutError)
             if probe.checks["endpoint_reachable"].status == "unknown":
                 probe.note("endpoint_reachable", "failed", describe(error))
             else:

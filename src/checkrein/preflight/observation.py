@@ -33,6 +33,8 @@ class Observation:
     status: ObservationStatus
     problem: str = ""
     """Why the status is not `observed`, in our own words."""
+    conclusive: bool = True
+    """False if time ran out or credentials could not be had. That says little of the endpoint, so it is not cached."""
     checks: tuple[Check, ...] = ()
     raw_body: bytes = field(default=b"", repr=False)
     """The report as it arrived. If the status is `unavailable`, it may be only a prefix."""

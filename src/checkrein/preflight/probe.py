@@ -1,7 +1,8 @@
 """One local probe under way: its requests, and what they have shown so far."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import AsyncGenerator, Mapping
+from contextlib import aclosing
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import httpx2
 
 from .checks import CHECK_NAMES, Check, CheckName, CheckStatus
 from .http import media_type
-from .strict_json import parse_object
+from .strict_json import STRICT_JSON, parse_object
 from .target import Target
 
 SESSION_HEADER = "mcp-session-id"
@@ -20,6 +21,7 @@ class Answer:
     status: int
     message: dict[str, Any]
     """The card or the JSON-RPC response. Empty if none came."""
+    is_garbled: bool = False
 
     def part(self, name: str) -> dict[str, Any]:
         part = self.message.get(name)
@@ -36,6 +38,7 @@ class Probe:
         self.sessions: set[str] = set()
         self.card: dict[str, Any] | None = None
         self.interface_url: str | None = None
+        self.conclusive = True
 
     def note(self, name: CheckName, status: CheckStatus, detail: str) -> None:
         self.checks[name] = Check(name, status, detail)
@@ -47,22 +50,23 @@ class Probe:
         elif answer.status in (402, 429) or not _is_from_endpoint(answer.status):
             self.note(name, "unknown", f"the request was turned away with HTTP {answer.status}")
         else:
-            self.note(name, "failed", detail)
+            self.note(name, "failed", f"its reply is not {STRICT_JSON}" if answer.is_garbled else detail)
 
     async def get(self, url: httpx2.URL) -> Answer:
         async with self.client.stream("GET", url) as response:
-            self._note_answer(response)
-            return Answer(response.status_code, (response.is_success and parse_object(await response.aread())) or {})
+            self.note_answer(response)
+            card = parse_object(await response.aread()) if response.is_success else {}
+            return Answer(response.status_code, card or {}, card is None and media_type(response) == "application/json")
 
     async def call(self, url: str, method: str, params: Mapping[str, Any], headers: Mapping[str, str]) -> Answer:
         request = {"jsonrpc": "2.0", "id": uuid.uuid4().hex, "method": method, "params": params}
         async with self.client.stream("POST", url, json=request, headers=headers) as response:
-            self._note_answer(response)
+            self.note_answer(response)
             if session := response.headers.get(SESSION_HEADER):
                 self.sessions.add(session)
-            return Answer(response.status_code, await _response_to(request["id"], response))
+            return await _response_to(request["id"], response)
 
-    def _note_answer(self, response: httpx2.Response) -> None:
+    def note_answer(self, response: httpx2.Response) -> None:
         status = response.status_code
         hint = ", a redirect, which is not followed; if it leads to the server, give that URL" * response.is_redirect
         found: CheckStatus = "proven" if _is_from_endpoint(status) else "failed"
@@ -73,15 +77,20 @@ def _is_from_endpoint(status: int) -> bool:
     return status // 100 in (2, 4)
 
 
-async def _response_to(request_id: object, response: httpx2.Response) -> dict[str, Any]:
-    def matching(body: bytes) -> dict[str, Any]:
-        message = parse_object(body) or {}
-        return message if message.get("jsonrpc") == "2.0" and message.get("id") == request_id else {}
+async def _response_to(request_id: object, response: httpx2.Response) -> Answer:
+    answer = Answer(response.status_code, {})
+    async with aclosing(_bodies(response)) as bodies:
+        async for body in bodies:
+            message = parse_object(body)
+            if message and message.get("jsonrpc") == "2.0" and message.get("id") == request_id:
+                return Answer(response.status_code, message)
+            answer = Answer(response.status_code, {}, is_garbled=message is None and bool(body))
+    return answer
 
+
+async def _bodies(response: httpx2.Response) -> AsyncGenerator[bytes]:
     if media_type(response) == "application/json":
-        return matching(await response.aread())
-    if media_type(response) == "text/event-stream":
+        yield await response.aread()
+    elif media_type(response) == "text/event-stream":
         async for event in httpx2.EventSource(response, max_event_size=None):  # The client bounds the whole stream.
-            if message := matching(event.data.encode()):
-                return message
-    return {}
+            yield event.data.encode()

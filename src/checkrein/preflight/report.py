@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from .checks import CHECK_NAMES, Check, CheckStatus, named, verdict_of
 from .observation import ObservationStatus
-from .strict_json import parse_object
+from .strict_json import STRICT_JSON, parse_object
 
 
 class Unusable(Exception):
@@ -19,7 +19,7 @@ def read_report(body: bytes, endpoint: str) -> tuple[Check, ...]:
     """The report's checks. Keys and checks that later revisions add are accepted."""
     report = parse_object(body)
     if report is None:
-        raise Unusable("invalid", "the report is not one JSON object in UTF-8 with no repeated keys")
+        raise Unusable("invalid", f"the report is not {STRICT_JSON}")
     if report.get("target") != endpoint:
         raise Unusable("invalid", "the report is about another endpoint")
     if report.get("input_error"):

@@ -98,7 +98,7 @@ class Gate:
     async def _examine(self, server: Server) -> list[Finding]:
         assert server.target
         findings = []
-        if self._settings.source != "off":
+        if not self.is_off:
             try:
                 observation = await self._evidence.get(server.target)
             except EndpointRefused as error:

@@ -11,11 +11,14 @@ from typing import Any, NamedTuple
 from ..errors import DefinitionsChanged, SetupError
 from ..files.atomic import write_atomically
 from ..files.reading import read_json
+from ..preflight.strict_json import is_shallow
+from ..redaction import well_formed
 from ..terminal import inert_json
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkrein.lock"
 LARGEST_LOCK = 64 * 2**20
+_DEEPEST = 210  # The MCP SDK reads 200 levels.
 
 Pins = dict[str, dict[str, Any]]
 """Definitions, by server and then by tool."""
@@ -75,7 +78,7 @@ class Lock:
             raise SetupError(
                 f"{self.path} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade."
             )
-        if version != FORMAT_VERSION or not _is_nested(data.get("agents"), 3):
+        if version != FORMAT_VERSION or not _is_nested(data.get("agents"), 3) or not is_shallow(data, _DEEPEST):
             raise SetupError(f"{self.path} is not a Checkrein lock file. Restore it, or delete it to start again.")
         return dict(data["agents"])
 
@@ -100,7 +103,7 @@ def _is_nested(data: Any, depth: int) -> bool:
 
 def _text(data: Any) -> str:
     """Sorted, a field to a line, and with invisible characters spelt out, so that a review shows every change."""
-    return inert_json(json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False))
+    return inert_json(well_formed(json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False)))
 
 
 def difference(before: Pins, after: Pins) -> str:
