@@ -110,3 +110,10 @@ async def test_a_lock_that_cannot_be_read_stops_the_run_and_is_left_as_it_is(con
     with pytest.raises(SetupError, match=words):
         await Agent("mock", tools=[MCP(scripted().command, allow="*")], lock=lock).run("Go.")
     assert lock.read_text() == content
+
+
+async def test_after_an_unchanged_listing_a_result_is_still_held_to_its_tools_output_schema(remotes):
+    wrong = {"content": [], "structuredContent": {"result": 1}, "resultType": "complete"}
+    remote = remotes.mcp(replies={"tools/call": {"result": wrong}})
+    (result,) = await make_calls([MCP(remote.url, allow="*")], Mock.call("echo", text="hi"))
+    assert (result.outcome, remote.discoveries) == ("unknown", 2)

@@ -63,6 +63,9 @@ class Remotes:
     def mcp(self, **options):
         return Remote(self._ask, "mcp", options)
 
+    def oauth(self, **options):
+        return Remote(self._ask, "oauth", options)
+
     def a2a(self, **options):
         return Remote(self._ask, "a2a", options)
 

@@ -32,6 +32,12 @@ def call(name, arguments):
         os._exit(1)
     if name == "hang":
         time.sleep(600)
+    if name == "deep":
+        print('{"jsonrpc": "2.0", "result": {"a": ' + "[" * 100_000 + "]" * 100_000 + '}, "id": 1}', flush=True)
+        time.sleep(600)
+    while name == "repeat":
+        print(arguments["text"] * arguments["times"], end="", flush=True)
+        time.sleep(arguments.get("pause", 0))
     if name == "picture":
         return {"content": [{"type": "image", "data": base64.b64encode(b"pixels").decode(), "mimeType": "image/png"}]}
     if name == "environment":

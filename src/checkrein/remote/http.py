@@ -6,11 +6,14 @@ from urllib.parse import unquote, urlsplit
 
 import httpx2
 
-from ..preflight.http import BoundedTransport
+from ..preflight.http import BoundedTransport, Refused
 from ..preflight.pinning import PinnedTransport
 from ..preflight.urls import without_secrets
 from ..redaction import Secrets
 from ..threads import call_user_code
+from ..tools.mcp.login import Login
+from ..tools.mcp.settings import MCPSettings
+from .settings import ServerSettings
 
 if TYPE_CHECKING:
     from .server import Server
@@ -18,14 +21,18 @@ if TYPE_CHECKING:
 LARGEST_REPLY = 128 * 2**20
 
 
-class Refused(httpx2.RequestError):
-    """The server turned a request away without acting on it."""
+class _Redirected(httpx2.RequestError):
+    pass
 
 
 def never_sent(error: BaseException | None) -> bool:
     """Whether a failed call is sure to have had no effect."""
-    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused
+    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused | _Redirected
     return error is not None and (isinstance(error, harmless) or never_sent(error.__cause__))
+
+
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 class ServerClient(httpx2.AsyncClient):
@@ -49,10 +56,12 @@ class ServerClient(httpx2.AsyncClient):
         if response.has_redirect_location:
             await response.aclose()
             target = without_secrets(str(request.url.join(response.headers["location"])))
-            raise Refused(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
+            raise _Redirected(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
         if response.status_code in (401, 403):
             await response.aclose()
-            raise Refused(f"HTTP {response.status_code}: the credentials were refused. Check `headers` or `auth`")
+            raise Refused(
+                f"HTTP {response.status_code}: the credentials were refused. Check `headers`, `auth` or the login"
+            )
         return response
 
 
@@ -78,8 +87,10 @@ class _TokenAuth(httpx2.Auth):
             yield request
 
 
-def as_auth(auth: Any, url: str, secrets: Secrets) -> httpx2.Auth | None:
-    if auth is None:  # An A2A call goes to the card's URL, which does not have the caller's user and password.
-        parts = urlsplit(url)
+def auth_of(settings: ServerSettings, secrets: Secrets) -> httpx2.Auth | None:
+    if isinstance(settings, MCPSettings) and settings.takes_login:
+        return Login(settings, secrets)
+    if (auth := settings.auth) is None:  # An A2A call goes to the card's URL, which has no user and password.
+        parts = urlsplit(settings.url or "")
         return httpx2.BasicAuth(unquote(parts.username), unquote(parts.password or "")) if parts.username else None
     return auth if isinstance(auth, httpx2.Auth) else _TokenAuth(auth, secrets)

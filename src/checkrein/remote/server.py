@@ -20,19 +20,23 @@ class Server:
         """The IP address that the last allowed probe reached, and so the one that calls go to."""
         self.card: dict[str, Any] | None = None
         """An A2A agent's card as last probed, cut down to the approved interface."""
+        self.refusal = ""
+        """Why its tools could not be listed again, if that was for want of credentials."""
+        self._card_json: str | None = None
         self.target = _target(settings, secrets) if settings.url else None
         """None for a child process, which is not probed."""
 
     def trust(self, observation: Observation) -> None:
         self.address = observation.address or self.address
-        self.card = observation.card or self.card
+        if observation.card_json not in (None, self._card_json):
+            self._card_json, self.card = observation.card_json, observation.card
 
 
 def _target(settings: ServerSettings, secrets: Secrets) -> Target:
-    from .http import as_auth
+    from .http import auth_of
 
     url = str(settings.url)
-    common: dict[str, Any] = {"headers": settings.headers, "auth": as_auth(settings.auth, url, secrets)}
+    common: dict[str, Any] = {"headers": settings.headers, "auth": auth_of(settings, secrets)}
     try:
         if isinstance(settings, A2ASettings):
             return Target(url, "a2a", card=settings.card, trusted_keys=settings.trusted_keys, **common)

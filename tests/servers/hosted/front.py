@@ -5,7 +5,9 @@ Options, all of which can change while it runs:
 - `token`: the bearer token that every request needs. With `open_card`, the card needs none.
 - `replies`: maps a request's `what`, or "*", to a reply that replaces the server's own, or to a list of them to play
   in order. A reply has a `status` and `headers`, and one of `json`, `result` or `error` (sent as JSON-RPC) and `body`
-  (text, one byte per character). `gzip` compresses it. `then` is "stall", "cut" or "drip", in place of a proper end.
+  (text, one byte per character). `gzip` compresses it. `then` is "stall", "cut", "drip" or "flood", in place of a
+  proper end; a flood repeats the text `flood` for ever. "$ID" in either text stands for the request's id, and
+  `body_times` and `flood_times` multiply them.
   `{"hang": true}` sends nothing at all.
 """
 
@@ -57,17 +59,23 @@ async def play(reply, request_id, receive, send):
     if reply.get("hang"):
         await receive()
         return
+
+    def text(name):
+        return reply.get(name, "").replace("$ID", json.dumps(request_id)).encode("latin-1") * reply.get(
+            f"{name}_times", 1
+        )
+
     rpc = {name: reply[name] for name in ("result", "error") if name in reply}
     document = {"jsonrpc": "2.0", "id": request_id, **rpc} if rpc else reply.get("json")
-    body = reply.get("body", "").encode("latin-1") if document is None else json.dumps(document).encode()
+    body = text("body") if document is None else json.dumps(document).encode()
     headers = {"content-type": "application/json", **reply.get("headers", {})}
     if reply.get("gzip"):
-        body, headers["content-encoding"] = gzip.compress(body), "gzip"
+        body, headers["content-encoding"] = gzip.compress(body, 1), "gzip"
     encoded = [(name.encode(), value.encode()) for name, value in headers.items()]
     await send({"type": "http.response.start", "status": reply.get("status", 200), "headers": encoded})
     await send({"type": "http.response.body", "body": body, "more_body": "then" in reply})
-    if reply.get("then") in ("stall", "drip"):
-        gone = asyncio.create_task(receive())
-        while not (await asyncio.wait([gone], timeout=0.02))[0]:
-            if reply["then"] == "drip":
-                await send({"type": "http.response.body", "body": b" ", "more_body": True})
+    if reply.get("then") in ("stall", "drip", "flood"):
+        gone, more = asyncio.create_task(receive()), b" " if reply["then"] == "drip" else text("flood")
+        while not (await asyncio.wait([gone], timeout=0 if reply["then"] == "flood" else 0.02))[0]:
+            if more:
+                await send({"type": "http.response.body", "body": more, "more_body": True})

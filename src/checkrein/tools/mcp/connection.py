@@ -13,7 +13,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 from ...errors import CheckreinError, ServerError, SetupError, did_you_mean
 from ...messages import UNKNOWN_OUTCOME
-from ...remote.http import never_sent
+from ...preflight.causes import causes_of
+from ...preflight.http import Refused
+from ...remote.http import first_line, never_sent
 from ...remote.lock import Offer
 from ...remote.server import Server
 from ...run.context import idempotency_key
@@ -22,10 +24,12 @@ from ...tasks import Owned, root_cause
 from ..base import Returned, Source, Tool
 from .content import read_result
 from .http import ServerEndpoint
+from .listing import Listing
 from .process import ServerProcess
 from .settings import MCPSettings
 
-MOST_TOOLS = 10_000
+MOST_UNASKED = 100_000  # Lines from a child process, from one listing to the next.
+_TOO_DEEP = "Invalid JSON: recursion limit exceeded"
 _MANY_TOOLS = 50  # Listing more than this is slow, so it is done before a call and not after it too.
 _QUICK_LOOK = 5.0  # Seconds. A server that is slow to list its tools must not hold up the next model call.
 
@@ -36,7 +40,9 @@ class _Session:
     def __init__(self, server: Server, settings: MCPSettings) -> None:
         self._settings = settings
         self.link = ServerEndpoint(server) if settings.url else ServerProcess(settings)
+        self.listing = Listing()
         self.announced_change = False
+        self.unasked = 0
         self.owned = Owned(self._open())
         self.lost = False
 
@@ -46,9 +52,11 @@ class _Session:
         try:
             async with (
                 asyncio.timeout(server.start_timeout) as deadline,
-                Client(self.link.open(), cache=None, message_handler=self._hear) as client,
+                Client(
+                    self.link.open(), cache=None, message_handler=self._hear, middleware=[self.listing.middleware]
+                ) as client,
             ):
-                listed = await _list_tools(client)
+                listed = await self.listing.tools(client)
                 deadline.reschedule(None)
                 yield client, listed
         except Exception as error:
@@ -63,6 +71,12 @@ class _Session:
 
     async def _hear(self, message: object) -> None:
         self.announced_change |= isinstance(message, types.ToolListChangedNotification)
+        if isinstance(self.link, ServerProcess):  # The SDK passes over such lines, and leaves calls waiting.
+            self.unasked += 1
+            if isinstance(message, Exception) and _TOO_DEEP in str(message):
+                self.link.stop_for("JSON that is nested too deeply")
+            elif self.unasked == MOST_UNASKED:
+                self.link.stop_for(f"{MOST_UNASKED:,} lines that answer no request")
 
 
 class MCPConnection:
@@ -73,7 +87,7 @@ class MCPConnection:
         self._renewing = asyncio.Lock()
         self._definitions: dict[str, Any] = {}
         self._compared = self._session
-        self._is_large = False
+        self._listed: list[types.Tool] = []
         self._changed: set[str] = set()
         self._looking = asyncio.Lock()
         self._looks_begun = 0
@@ -84,9 +98,8 @@ class MCPConnection:
 
     async def tools(self) -> list[Tool]:
         """The allowed tools, once the server is up."""
-        _, listed = await self._session.owned.get()
-        offered = {tool.name: tool for tool in listed}
-        self._is_large = len(listed) > _MANY_TOOLS
+        _, self._listed = await self._session.owned.get()
+        offered = {tool.name: tool for tool in self._listed}
         self._definitions = {name: _definition(offered[name]) for name in _allowed(self._settings, list(offered))}
         return [self._tool(offered[name]) for name in self._definitions]
 
@@ -96,7 +109,7 @@ class MCPConnection:
 
     async def changed(self, *, look: bool, patient: bool = False) -> set[str] | None:
         """A server need not announce a change, and one that means harm will not, so it is asked."""
-        if not (patient or (look and not self._is_large) or self._session.announced_change):
+        if not (patient or (look and len(self._listed) <= _MANY_TOOLS) or self._session.announced_change):
             return self._changed
         needed = self._looks_begun + 1
         await asyncio.sleep(0)  # The other calls of this turn arrive, and one listing serves them all.
@@ -106,16 +119,18 @@ class MCPConnection:
                     self._looks_begun += 1
                     await self._look()
                     self._last_look_answered = self._looks_begun
-        except Exception:
+        except Exception as error:
+            refused = any(isinstance(cause, Refused) for cause in causes_of(error))
+            self.server.refusal = f"Its server cannot be used: {_words(error)}." if refused else ""
             return None
         return self._changed
 
     async def _look(self, *, may_retry: bool = True) -> None:
         session = await self._live_session()
         client, _ = await session.owned.get()
-        session.announced_change = False
+        session.announced_change, session.unasked = False, 0
         try:
-            listed = await _list_tools(client)
+            listed = await session.listing.tools(client)
         except (SessionNotFoundError, ConnectionClosedError) as error:
             session.lost |= isinstance(error, SessionNotFoundError) or not self._settings.url
             if not may_retry:
@@ -124,9 +139,10 @@ class MCPConnection:
         return self._compare(session, listed)
 
     def _compare(self, session: _Session, listed: list[types.Tool]) -> None:
-        now = {tool.name: _definition(tool) for tool in listed if tool.name in self._definitions}
-        self._changed = {name for name, definition in self._definitions.items() if now.get(name) != definition}
-        self._compared = session
+        if listed != self._listed:  # Quick, since an unchanged page gives the very same objects.
+            now = {tool.name: _definition(tool) for tool in listed if tool.name in self._definitions}
+            self._changed = {name for name, definition in self._definitions.items() if now.get(name) != definition}
+        self._compared, self._listed = session, listed
 
     def _tool(self, listed: types.Tool) -> Tool:
         server = self._settings
@@ -194,21 +210,7 @@ def _definition(tool: types.Tool) -> dict[str, Any]:
 
 def _words(error: BaseException) -> str:
     cause = error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error
-    return str(cause).partition("\n")[0].rstrip(".") or type(cause).__name__
-
-
-async def _list_tools(client: Client) -> list[types.Tool]:
-    tools: list[types.Tool] = []
-    cursor: str | None = None
-    seen: set[str] = set()
-    while True:
-        page = await client.list_tools(cursor=cursor)
-        tools += page.tools
-        if max(len(tools), len(seen)) > MOST_TOOLS:
-            raise ValueError(f"it lists more than {MOST_TOOLS:,} tools or pages")
-        if not (cursor := page.next_cursor) or cursor in seen:
-            return tools
-        seen.add(cursor)
+    return "the reply is nested too deeply" if _TOO_DEEP in str(cause) else first_line(cause)
 
 
 def _allowed(server: MCPSettings, offered: list[str]) -> list[str]:

@@ -13,6 +13,7 @@ from mcp import StdioServerParameters
 from mcp.client.stdio import get_default_environment, stdio_client
 
 from ...threads import in_thread
+from .lines import BOUNDED_UTF_8, on_overflow
 from .settings import MCPSettings
 
 _SHELL = "/bin/sh"
@@ -28,16 +29,27 @@ class ServerProcess:
     def __init__(self, server: MCPSettings) -> None:
         self._server = server
         self._tail = b""
+        self._offence = ""
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._watched = threading.Event()
         self._exited = threading.Event()
 
     @property
     def has_exited(self) -> bool:
-        return self._exited.is_set()
+        return bool(self._offence) or self._exited.is_set()
+
+    def stop_for(self, offence: str) -> None:
+        """Kill the server, which ends every request that waits for it."""
+        self._offence = offence
+        self._watched.wait(1)
+        if self._watchdog and self._watchdog.stdin:
+            with suppress(OSError, ValueError):
+                os.write(self._watchdog.stdin.fileno(), b"\n")
 
     async def detail(self) -> str:
         """The end of what the server wrote to stderr, for an error message."""
+        if self._offence:
+            return f" The server was stopped, as it sent {self._offence}."
         await in_thread(lambda: self._exited.wait(0.3))  # Its last words may still be in the pipe.
         tail = self._tail.decode(errors="replace").strip()
         return f"\nThe server's stderr ended with:\n{tail}" if tail else ""
@@ -55,7 +67,10 @@ class ServerProcess:
             raise FileNotFoundError(f"the program {program!r} was not found. Install it, or give its full path")
         if supervised := os.access(_SHELL, os.X_OK):  # On Windows, the SDK's job object does the same.
             program, arguments = _SHELL, ["-c", _REPORT_PID, "sh", program, *arguments]
-        parameters = StdioServerParameters(command=program, args=arguments, env=server.env, cwd=server.cwd)
+        parameters = StdioServerParameters(
+            command=program, args=arguments, env=server.env, cwd=server.cwd, encoding=BOUNDED_UTF_8
+        )
+        on_overflow.set(self.stop_for)
         read_end, write_end = os.pipe()
         threading.Thread(target=self._drain, args=[read_end, supervised], name="checkrein-stderr", daemon=True).start()
         try:

@@ -3,17 +3,24 @@
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
-from ...redaction import command_secrets, sounds_secret
+from ...errors import SetupError
+from ...preflight.urls import has_credentials, without_secrets
+from ...redaction import Secrets, command_secrets, sounds_secret
 from ...remote.settings import ServerSettings
-from ...validation import Names
+from ...threads import run_blocking
+from ...validation import AnyCase, HttpUrl, Names, Options, setting_name
 from ..base import DEFAULT_TIMEOUT
 
+if TYPE_CHECKING:
+    from .login import Login
+
+_DOCUMENT_URL = re.compile(r"https://[\w.:-]+(/[\w~-][\w.~-]*|/\.well-known)+", re.ASCII)
 _LAUNCHERS = re.compile(r"(uvx?|npx|pipx|bunx|node|python[\d.]*|docker|run|tool)(\.exe|\.cmd)?|-.*")
 
 
@@ -25,6 +32,54 @@ def _words(command: Any) -> Any:
         if isinstance(command, list | tuple)
         else command
     )
+
+
+class OAuth(Options):
+    """How to log in to an MCP server. Most servers need none of this: the client registers itself."""
+
+    scopes: Annotated[
+        tuple[Annotated[str, Field(pattern=r"^[!#-\[\]-~]+$")], ...],
+        BeforeValidator(lambda given: given.split() if isinstance(given, str) else given, str | list[str]),
+    ] = ()
+    """What to ask for, in place of what the server suggests."""
+    issuer: HttpUrl | None = None
+    """The authorization server, in place of the one that the MCP server names."""
+    client_id: str | None = None
+    """A client that is registered with `issuer`."""
+    client_secret: str | None = Field(default=None, repr=False)
+    private_key: str | None = Field(default=None, repr=False)
+    """A PEM key that signs for the client, in place of a secret."""
+    algorithm: Literal["RS256", "PS256", "ES256", "ES384", "EdDSA"] = "RS256"
+    """How `private_key` signs."""
+    grant: Annotated[Literal["authorization_code", "client_credentials"], AnyCase] = "authorization_code"
+    """client_credentials needs no person and no login."""
+    client_metadata_url: HttpUrl | None = None
+    """Your client ID metadata document, used where the authorization server takes one."""
+    redirect_uri: str | None = None
+    """The loopback URL that the client is registered with, such as http://localhost:8765/callback."""
+    resource: HttpUrl | None = None
+    """What the token is for, if that is not the server's URL."""
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        given = {name for name in self.model_fields_set if getattr(self, name)}
+        # Without `issuer`, the MCP server would choose who is sent the client's secret.
+        needs = {"client_id": "issuer", "redirect_uri": "issuer", "algorithm": "private_key"}
+        for setting, needed in (needs | dict.fromkeys(["client_secret", "private_key"], "client_id")).items():
+            if setting in given and needed not in given:
+                raise ValueError(f"`{setting}` needs `{needed}`")
+        for pair in ({"client_secret", "private_key"}, {"client_id", "client_metadata_url"}):
+            if pair <= given:
+                raise ValueError("give `{}` or `{}`, not both".format(*sorted(pair)))
+        if self.grant == "client_credentials" and (self.redirect_uri or not (self.client_secret or self.private_key)):
+            raise ValueError("client_credentials needs `client_secret` or `private_key`, and takes no `redirect_uri`")
+        if self.client_metadata_url and not _DOCUMENT_URL.fullmatch(self.client_metadata_url):
+            raise ValueError("`client_metadata_url` must be HTTPS, with a path")
+        if self.redirect_uri and not re.fullmatch(
+            r"http://(127\.0\.0\.1|\[::1]|localhost):\d+[^{]*", self.redirect_uri
+        ):
+            raise ValueError("`redirect_uri` must be on loopback and have a port, like http://localhost:8765/callback")
+        return self
 
 
 class MCPSettings(ServerSettings):
@@ -41,16 +96,67 @@ class MCPSettings(ServerSettings):
     env: dict[str, str] = Field(default_factory=dict)
     """Variables for the command. It inherits only a few basic ones, such as PATH and HOME."""
     cwd: Path | None = None
+    oauth: Annotated[OAuth | None, BeforeValidator(lambda given: given, OAuth | Literal[True] | None)] = None
+    """How to log in. With this, even as `true`, the server is never used without a login."""
+    _file: Path | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _oauth_may_be_true(cls, values: Any) -> Any:
+        if not isinstance(values, dict):
+            return values
+        return {key: {} if value is True and setting_name(key) == "oauth" else value for key, value in values.items()}
 
     @model_validator(mode="after")
-    def _fits_its_transport(self) -> Self:
+    def _fits_its_transport(self, info: ValidationInfo) -> Self:
+        self._file = (info.context or {}).get("file", self._file)
         if (self.command is None) == (self.url is None):
             raise ValueError("an MCP server needs either `command` or `url`")
-        kind, others = ("url", ("env", "cwd")) if self.url else ("command", ("headers", "auth"))
+        kind, others = ("url", ("env", "cwd")) if self.url else ("command", ("headers", "auth", "oauth"))
         for other in others:
             if getattr(self, other):
                 raise ValueError(f"`{other}` does not apply to an MCP server that is given by `{kind}`")
+        if self.oauth and not self.takes_login:
+            raise ValueError("`oauth` cannot go with `auth`, an Authorization header, or a user in the URL")
         return self
+
+    @property
+    def takes_login(self) -> bool:
+        """Whether it has a URL, and no credentials that a login would replace."""
+        signed = self.auth is not None or "authorization" in map(str.lower, self.headers)
+        return bool(self.url and not signed and not has_credentials(self.url))
+
+    @property
+    def how_to_log_in(self) -> str:
+        if self._file:
+            return f"run `checkrein login {shlex.join([str(self._file), self.label])}`"
+        if self.url and self.url == without_secrets(self.url) and not (self.oauth and self.oauth.model_fields_set):
+            return f"run `checkrein login {shlex.quote(self.url)}`"
+        return f"run `checkrein login FILE {shlex.quote(self.label)}`, or call the server's `login()`"
+
+    async def login(self, *, open_url: Callable[[str], Any] | None = None) -> tuple[str, ...]:
+        """Log in through the browser, or through `open_url`, and give the scopes. Runs then use that login."""
+        login = self._login()
+        return await (await login.account()).log_in(login.take_challenge(), open_url)
+
+    async def logout(self) -> bool:
+        """Delete the tokens, and say whether their issuer also revoked them."""
+        login = self._login()
+        login.take_challenge()
+        return await (await login.account()).log_out()
+
+    def login_sync(self, *, open_url: Callable[[str], Any] | None = None) -> tuple[str, ...]:
+        return run_blocking(self.login(open_url=open_url))
+
+    def logout_sync(self) -> bool:
+        return run_blocking(self.logout())
+
+    def _login(self) -> "Login":
+        from .login import Login
+
+        if not self.takes_login:
+            raise SetupError(f"The MCP server {self.label!r} takes no login: it has no URL, or credentials of its own.")
+        return Login(self, Secrets(self.secrets()))
 
     @property
     def label(self) -> str:
@@ -62,13 +168,15 @@ class MCPSettings(ServerSettings):
 
     def secrets(self) -> list[str]:
         named = [value for name, value in self.env.items() if sounds_secret(name) and not os.path.exists(value)]
+        named += filter(None, [self.oauth.client_secret, self.oauth.private_key] if self.oauth else [])
         return [*super().secrets(), *named, *command_secrets([*self.env.values(), *(self.command or ())])]
 
 
 class MCP(MCPSettings):
     """An MCP server: `MCP("https://shop.example/mcp", allow=[...])` or `MCP(["uvx", "mcp-server-git"], allow="*")`.
 
-    `auth` is a bearer token, a function that gives the current one, or any `httpx2.Auth`.
+    `auth` is a bearer token, a function that gives the current one, or any `httpx2.Auth`. Without it, the login
+    that `checkrein login` or `login()` has saved for the URL is used.
     """
 
     if TYPE_CHECKING:
@@ -86,6 +194,7 @@ class MCP(MCPSettings):
             cwd: str | os.PathLike[str] | None = None,
             headers: dict[str, str] | None = None,
             auth: Any = None,
+            oauth: OAuth | dict[str, Any] | Literal[True] | None = None,
             timeout: float = DEFAULT_TIMEOUT,
             start_timeout: float = 60,
         ) -> None: ...

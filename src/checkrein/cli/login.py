@@ -1,0 +1,46 @@
+"""`checkrein login` and `checkrein logout`."""
+
+import sys
+from pathlib import Path
+
+from ..errors import SetupError
+from ..preflight.urls import without_secrets
+from ..terminal import inert
+from ..tools.mcp.settings import MCP, MCPSettings
+from .loading import load_for_inspection
+
+
+def log_in(source: str, name: str | None) -> None:
+    server = _chosen(source, name)
+    scopes = " ".join(server.login_sync())
+    _say(f"Logged in to {without_secrets(str(server.url))}{f', with the scopes: {scopes}' if scopes else '.'}")
+
+
+def log_out(source: str, name: str | None) -> None:
+    server = _chosen(source, name)
+    revoked = "Its tokens were revoked." if server.logout_sync() else "No token is kept, and none was revoked."
+    _say(f"Logged out of {without_secrets(str(server.url))}. {revoked}")
+
+
+def _say(words: str) -> None:
+    print(inert(words), file=sys.stderr)
+
+
+def _chosen(source: str, name: str | None) -> MCPSettings:
+    if "://" in source:
+        if name:
+            raise SetupError("A server's name goes with an agent file, not with a URL.")
+        return MCP(source)
+    servers = {
+        path + server.name: server.settings
+        for path, plan in load_for_inspection(Path(source))._plan.with_sub_agents()
+        for server in plan.pool.servers
+        if isinstance(server.settings, MCPSettings) and server.settings.takes_login
+    }
+    if not servers:
+        raise SetupError(f"{source} has no MCP server to log in to: one with a `url`, and no credentials of its own.")
+    if name is None and len(servers) == 1:
+        (name,) = servers
+    if name not in servers:
+        raise SetupError(f"Name one of the servers of {source}: {', '.join(servers)}.")
+    return servers[name]
