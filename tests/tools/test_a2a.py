@@ -3,6 +3,8 @@
 import asyncio
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 from a2a.client.card_resolver import parse_agent_card
@@ -79,14 +81,14 @@ async def test_a_task_that_does_not_complete_is_an_error_with_its_message(state,
 
 async def test_the_deadline_cancels_the_remote_task_and_the_message_is_not_sent_again(agent_server):
     remote = agent_server(task=True, delay=60)
-    results = await make_calls([A2A(remote.url, timeout=0.5)], ASK, ASK)
+    results = await make_calls([A2A(remote.url, timeout=0.5, idle_timeout=60)], ASK, ASK)
     assert ([result.outcome for result in results], remote.calls) == (["unknown", "not_run"], 1)
     assert CANCELS & set(remote.seen)
 
 
 async def test_cancelling_the_run_cancels_the_remote_task(agent_server):
     remote = agent_server(task=True, delay=60)
-    run = asyncio.create_task(make_calls([A2A(remote.url)], ASK))
+    run = asyncio.create_task(make_calls([A2A(remote.url, idle_timeout=60)], ASK))
     while not remote.calls:
         await asyncio.sleep(0.02)
     await asyncio.sleep(0.4)
@@ -175,3 +177,15 @@ async def test_with_trusted_keys_the_card_must_be_signed_by_one(tamper, ok, remo
 def test_an_agent_that_cannot_be_reached_or_checked_is_refused(settings):
     with pytest.raises(SetupError):
         Agent("mock", tools=[A2A(**settings)])
+
+
+@pytest.mark.parametrize(("options", "waits"), [({}, True), ({"idle_timeout": 30}, False)])
+async def test_a_0_3_agent_is_waited_for_as_its_last_message_may_never_be_in_the_task(options, waits, remotes):
+    remote = remotes.a2a(versions=["0.3"], task=True)
+    (result,) = await make_calls([A2A(remote.url, **options)], ASK)
+    (sent,) = [json.loads(request["body"]) for request in remote.requests if request["what"] == "message/send"]
+    assert (result.text, sent["params"]["configuration"]["blocking"]) == ("echo: hi", waits)
+
+
+def test_loading_the_sdk_warns_of_nothing():
+    subprocess.run([sys.executable, "-W", "error", "-c", "import checkrein.tools.a2a.connection"], check=True)

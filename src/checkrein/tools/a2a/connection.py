@@ -4,9 +4,14 @@ import asyncio
 import copy
 import re
 import time
+import warnings
 from contextlib import aclosing, suppress
 from functools import partial
 from typing import Any
+
+# The SDK warns, as it loads, of a default of its own that its callers cannot change for themselves alone.
+warnings.filterwarnings("ignore", "Legacy A2A tracing", DeprecationWarning, "a2a")
+# ruff: noqa: E402
 
 import httpx2
 from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
@@ -18,8 +23,10 @@ from ...errors import ServerError
 from ...events import RemoteTaskStarted
 from ...messages import UNKNOWN_OUTCOME
 from ...preflight import interfaces
+from ...preflight.causes import causes_of
+from ...preflight.http import TooLarge
 from ...preflight.urls import without_secrets
-from ...remote.http import ServerClient, never_sent
+from ...remote.http import LARGEST_REPLY, ServerClient, first_line, never_sent
 from ...remote.lock import Offer
 from ...remote.server import Server
 from ...run.context import current_call, idempotency_key
@@ -71,8 +78,10 @@ class A2AConnection:
             card = parse_agent_card(copy.deepcopy(self._card))
         except Exception:  # Its message would quote the card.
             raise ServerError(f"The card of the A2A agent {self.server.name!r} is not a valid agent card.") from None
-        # Without a stream, ask for the task at once: only its id lets us cancel it.
-        config = ClientConfig(httpx_client=self._http, polling=not card.capabilities.streaming)
+        # Without a stream, ask for the task at once: only its id lets us cancel it, or see its progress. But a 0.3
+        # agent may end a task with a bare message, which it gives to a waiting request and never shows in the task.
+        may_poll = interfaces(self._card)[0].version != "0.3" or bool(settings.idle_timeout)
+        config = ClientConfig(httpx_client=self._http, polling=may_poll and not card.capabilities.streaming)
         self._client = ClientFactory(config).create(card)
         skills = [f"- {skill.name}: {skill.description}" for skill in card.skills]
         return [
@@ -96,7 +105,9 @@ class A2AConnection:
         try:
             earlier = await self._task(task_id) if task_id and not known else None
         except Exception as error:
-            return Returned(f"The message was not sent, as its task could not be found: {_words(error)}.", "not_run")
+            return Returned(
+                f"The message was not sent, as its task could not be found: {first_line(error)}.", "not_run"
+            )
         progress = Progress(earlier)
         progress.task_id = known or progress.task_id
         try:
@@ -119,7 +130,9 @@ class A2AConnection:
                     if progress.is_over:
                         return progress.returned()
         except Exception as error:
-            if not (heard and progress.task_id):  # With a task's id, a broken stream is followed by polling.
+            if not (heard and progress.task_id) or _is_excessive(error):  # Else a broken stream gives way to polling.
+                if heard:
+                    await self._cancel(progress)
                 return _failure(error, sent=heard)
         if not (heard and progress.task_id):
             return Returned(f"The agent's reply was empty. {UNKNOWN_OUTCOME}", "unknown")
@@ -136,11 +149,12 @@ class A2AConnection:
                 _remember(progress)
                 if task != seen:
                     seen, seen_at = task, time.monotonic()
-            except (A2AClientError, InternalError, httpx2.HTTPError):
-                pass
+                if progress.size > LARGEST_REPLY:
+                    raise TooLarge(f"the task's output is larger than {LARGEST_REPLY:,} bytes")
             except Exception as error:
-                await self._cancel(progress)
-                return _failure(error, sent=True)
+                if _is_excessive(error) or not isinstance(error, A2AClientError | InternalError | httpx2.HTTPError):
+                    await self._cancel(progress)
+                    return _failure(error, sent=True)
             if (most := self._settings.idle_timeout) and time.monotonic() - seen_at > most:
                 await self._cancel(progress)
                 return Returned(
@@ -166,21 +180,23 @@ def _remember(progress: Progress) -> None:
         run.note(RemoteTaskStarted(call.id, progress.task_id))
 
 
+def _is_excessive(error: Exception) -> bool:
+    return any(isinstance(cause, TooLarge | RecursionError) for cause in causes_of(error))
+
+
 def _failure(error: Exception, *, sent: bool) -> Returned:
     turned_away = isinstance(cause := error.__cause__, httpx2.HTTPStatusError) and cause.response.is_client_error
     if not sent and (never_sent(error) or turned_away):
-        return Returned(f"The message was not accepted: {_words(error)}.", "not_run")
+        return Returned(f"The message was not accepted: {first_line(error)}.", "not_run")
     # A protocol error is the agent's refusal; an internal one may come after any amount of work.
     refused = isinstance(error, A2AError) and not isinstance(
         error, A2AClientError | InternalError | InvalidAgentResponseError
     )
     if refused and not sent:
-        return Returned(f"The agent answered with an error: {_words(error)}.", "error")
-    return Returned(f"The message was sent, but no result came back ({_words(error)}). {UNKNOWN_OUTCOME}", "unknown")
-
-
-def _words(error: Exception) -> str:
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
+        return Returned(f"The agent answered with an error: {first_line(error)}.", "error")
+    return Returned(
+        f"The message was sent, but no result came back ({first_line(error)}). {UNKNOWN_OUTCOME}", "unknown"
+    )
 
 
 def _pinned(card: dict[str, Any]) -> dict[str, Any]:

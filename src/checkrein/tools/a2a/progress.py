@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -31,15 +32,22 @@ class Progress:
         self._old_messages = (
             {one.message_id for one in (*earlier.history, earlier.status.message)} if earlier else set()
         )
-        self._messages: dict[str, list[Part]] = {}
-        self._artifacts: dict[str, list[list[Part]]] = {}
-        """Each artifact's chunks."""
+        self._messages: dict[str, Returned] = {}
+        self._artifacts: dict[str, list[Returned]] = {}
+        """Each artifact's chunks. They are read at once, since a part keeps its whole event alive."""
         self._old_artifacts = list(earlier.artifacts) if earlier else []
 
     @property
     def has_begun(self) -> bool:
         """Whether a task has taken this message up."""
         return self._status is not None
+
+    @property
+    def size(self) -> int:
+        return sum(len(piece.text) + sum(len(it.data) for it in piece.media) for piece in self._pieces())
+
+    def _pieces(self) -> Iterable[Returned]:
+        return chain(self._messages.values(), *self._artifacts.values())
 
     @property
     def is_over(self) -> bool:
@@ -62,7 +70,7 @@ class Progress:
                 self.task_id = update.task_id
                 if not update.append or update.artifact.artifact_id not in self._artifacts:
                     self._artifacts[update.artifact.artifact_id] = []
-                self._artifacts[update.artifact.artifact_id].append(list(update.artifact.parts))
+                self._artifacts[update.artifact.artifact_id].append(_read(update.artifact.parts))
 
     def add_task(self, task: Task) -> None:
         self.task_id, self.context_id = task.id, task.context_id
@@ -71,7 +79,7 @@ class Progress:
                 self._add_message(message)
         for number, artifact in enumerate(task.artifacts):
             if artifact not in self._old_artifacts:
-                self._artifacts[artifact.artifact_id or str(number)] = _chunks(artifact.parts)
+                self._artifacts[artifact.artifact_id or str(number)] = [*map(_read, _chunks(artifact.parts))]
         # Until the agent picks a follow-up up, the task still shows the question that the follow-up answers.
         old, now = self._earlier_status, task.status
         is_new_question = bool(now.message.parts) and now.message.message_id not in self._old_messages
@@ -84,12 +92,12 @@ class Progress:
 
     def _add_message(self, message: Message) -> None:
         if message.parts and not (message.message_id and message.message_id in self._old_messages):
-            self._messages[message.message_id or str(message)] = list(message.parts)
+            self._messages[message.message_id or str(message)] = _read(message.parts)
 
     def returned(self) -> Returned:
-        media: list[Media] = []
-        texts = [_read_parts(parts, media) for parts in self._messages.values()]
-        texts += ["".join(_read_parts(chunk, media) for chunk in chunks) for chunks in self._artifacts.values()]
+        media = [medium for piece in self._pieces() for medium in piece.media]
+        texts = [message.text for message in self._messages.values()]
+        texts += ["".join(chunk.text for chunk in chunks) for chunks in self._artifacts.values()]
         state = self._status.state if self._status else None
         if state == TaskState.TASK_STATE_INPUT_REQUIRED:
             texts.append(f'[The agent needs more input. To answer, call this tool with task_id "{self.task_id}".]')
@@ -118,19 +126,22 @@ def _whole_numbers(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _read_parts(parts: Iterable[Part], media: list[Media]) -> str:
-    texts = []
+def _read(parts: Iterable[Part]) -> Returned:
+    texts, media = [], []
     for part in parts:
         mime_type = part.media_type.partition(";")[0].strip().lower() or "application/octet-stream"
         match part.WhichOneof("content"):
             case "text":
                 texts.append(part.text)
             case "data":
-                texts.append(msgspec.json.encode(_whole_numbers(MessageToDict(part.data))).decode())
+                try:
+                    texts.append(msgspec.json.encode(_whole_numbers(MessageToDict(part.data))).decode())
+                except ValueError:  # NaN or Infinity.
+                    texts.append("[The agent sent data that is not valid JSON.]")
             case "url":
                 media.append(Media(b"", mime_type, part.filename or None, part.url))
             case "raw":
                 media.append(Media(part.raw, mime_type, part.filename or None))
                 if mime_type.startswith("text/") or mime_type == "application/json":  # Any model can read these.
                     texts.append(f"[File {part.filename}]\n{part.raw.decode('utf-8-sig', 'replace')}")
-    return "\n".join(texts)
+    return Returned("\n".join(texts), media=tuple(media))
