@@ -4,8 +4,10 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 NPM_SERVERS := tests/servers/node_modules
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-server)
+CONFORMANCE := tests/conformance/node_modules
+NODE ?= $(or $(shell node -e 'require("fs").globSync.name' 2>/dev/null && command -v node),.cache/node/bin/node)
 
-.PHONY: demo test test-kill test-model lint format bench schema constraints
+.PHONY: demo test test-conformance test-kill test-model lint format bench schema constraints
 
 demo: $(VENV)/.runtime
 	$(BIN)/checkrein demo
@@ -13,6 +15,9 @@ demo: $(VENV)/.runtime
 test: $(VENV)/.dev $(NPM_SERVERS)
 	$(BIN)/pytest -n auto $(ARGS)
 	$(if $(ARGS),,$(MAKE) -C integrations/beeai test)
+
+test-conformance: $(VENV)/.dev $(CONFORMANCE) $(NODE)
+	NODE=$(abspath $(NODE)) $(BIN)/pytest -m conformance -n auto tests/conformance $(ARGS)
 
 test-kill: $(VENV)/.dev
 	RANDOM_KILLS=200 $(BIN)/pytest tests/journal/test_kill.py $(ARGS)
@@ -56,12 +61,16 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	@command -v micromamba >/dev/null || { echo "Put llama.cpp's llama-server, or micromamba, on the PATH."; exit 2; }
 	micromamba create -q -y -p $(abspath .cache/llama) -c conda-forge 'llama.cpp=*=cpu*'
 
+.cache/node/bin/node:
+	@command -v micromamba >/dev/null || { echo "Put Node 22 or later, or micromamba, on the PATH."; exit 2; }
+	micromamba create -q -y -p $(abspath .cache/node) -c conda-forge 'nodejs=24'
+
 .cache/model.gguf: | $(BIN)/uv
 	mkdir -p .cache
 	$(BIN)/uv run --script tests/model/smollm_gguf.py HuggingFaceTB/SmolLM2-1.7B-Instruct $@.part
 	mv $@.part $@
 
 # Without Node, the tests of the two npm servers skip.
-$(NPM_SERVERS): tests/servers/package.json
+tests/%/node_modules: tests/%/package.json
 	@if command -v npm >/dev/null; then \
-		npm install --prefix tests/servers --no-package-lock --no-audit --no-fund --ignore-scripts --silent && touch $@; fi
+		npm install --prefix $(@D) --no-package-lock --no-audit --no-fund --ignore-scripts --silent && touch $@; fi

@@ -22,6 +22,7 @@ def clean_environment(monkeypatch, tmp_path_factory):
         if re.search("_API_KEY$|_BASE_URL$|^(OPENAI|ANTHROPIC|OLLAMA|AZURE|AWS)_|_PROXY$|COLOR", name.upper()):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CHECKREIN_JOURNAL", str(tmp_path_factory.mktemp("state") / "journal.db"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
 
 

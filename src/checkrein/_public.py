@@ -67,7 +67,7 @@ from .stream import Stream
 from .tools.a2a.settings import A2A
 from .tools.base import Tool
 from .tools.function import tool
-from .tools.mcp.settings import MCP
+from .tools.mcp.settings import MCP, OAuth
 
 __all__ = [
     "A2A",
@@ -109,6 +109,7 @@ __all__ = [
     "ModelResponded",
     "Network",
     "NoOutput",
+    "OAuth",
     "Observation",
     "Preflight",
     "PreflightPolicy",

@@ -28,6 +28,8 @@ Journal = Annotated[str | None, typer.Option(metavar="PATH", help="The journal, 
 AgentSource = Annotated[
     str | None, typer.Option("--agent", help="The agent's file or module:attr, if not as recorded.")
 ]
+LoginSource = Annotated[str, typer.Argument(metavar="FILE|URL", help="An agent file, or the server's URL.")]
+ServerName = Annotated[str | None, typer.Argument(metavar="[SERVER]", help="Needed only if the file has several.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -130,6 +132,22 @@ def lock(
     from .lock import lock_file
 
     raise typer.Exit(lock_file(file, check=check))
+
+
+@app.command()
+def login(source: LoginSource, server: ServerName = None) -> None:
+    """Log in to a hosted MCP server, in the browser."""
+    from .login import log_in
+
+    log_in(source, server)
+
+
+@app.command()
+def logout(source: LoginSource, server: ServerName = None) -> None:
+    """Delete and revoke the login to an MCP server."""
+    from .login import log_out
+
+    log_out(source, server)
 
 
 @app.command()

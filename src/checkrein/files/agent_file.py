@@ -88,12 +88,9 @@ class AgentFile:
             name: _expand(value, (name,), document, secrets) if setting_name(name) in _TAKE_VARIABLES else value
             for name, value in document.data.items()
         }
+        context = {"file": document.path, "folder": document.path.absolute().parent}
         try:
-            return cls(
-                document,
-                FileSettings.model_validate(data, context={"folder": document.path.absolute().parent}),
-                secrets,
-            )
+            return cls(document, FileSettings.model_validate(data, context=context), secrets)
         except ValidationError as error:
             raise SetupError("\n".join(f"{document.place(at)}: {words}" for at, words in explain(error))) from None
 

@@ -21,10 +21,11 @@ def read_limited(path: Path, limit: int = LARGEST_FILE) -> bytes:
 
 
 def read_json(path: Path, limit: int = LARGEST_FILE) -> Any:
+    content = read_limited(path, limit)
     try:
-        return json.loads(read_limited(path, limit))
+        return json.loads(content)
     except json.JSONDecodeError as error:
         advice = "JSON allows no comments or last commas." if error.doc.strip() else "The file is empty."
         raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
-    except (UnicodeDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise SetupError(f"{path}: The file cannot be read as UTF-8 JSON: {error}.") from None

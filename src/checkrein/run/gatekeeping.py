@@ -93,7 +93,7 @@ async def objection_to(run: Run, tool: Tool) -> str | None:
     if not run.withheld(tool):
         changed = await connection.changed(look=True, patient=True)
         if changed is None:
-            return "Its server could not be asked whether the tool is still the same."
+            return connection.server.refusal or "Its server could not be asked whether the tool is still the same."
         if tool.source.key in changed and not run.withheld(tool):
             run.note(ToolWithheld(tool.name, _CHANGED))
     return run.withheld(tool)

@@ -14,7 +14,7 @@ LARGEST_READ = 50 * 2**20
 _SECRET = re.compile(
     r"(^|/)(\.env(rc|\.(?!(example|sample|template)$)[^/]*)?|[^/]*\.(env|pem|key|p12|pfx|jks|keystore|ppk)"
     r"|id_(rsa|dsa|ecdsa|ed25519)[^/.]*|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.git-credentials)$"
-    r"|(^|/)\.(git|ssh|aws|gnupg|kube|docker)(/|$)",
+    r"|(^|/)\.(git|ssh|aws|gnupg|kube|docker)(/|$)|(^|/)oauth\.sqlite3[^/]*$",
     re.IGNORECASE,
 )
 
