@@ -5,8 +5,10 @@ BIN := $(abspath $(VENV))/bin
 NPM_SERVERS := tests/servers/node_modules
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-server)
 TEMPORAL ?= $(or $(shell command -v temporal),.cache/temporal/bin/temporal)
+CONFORMANCE := tests/conformance/node_modules
+NODE ?= $(or $(shell node -e 'require("fs").globSync.name' 2>/dev/null && command -v node),.cache/node/bin/node)
 
-.PHONY: demo test test-cluster test-kill test-model lint format bench bench-cluster schema constraints
+.PHONY: demo test test-cluster test-conformance test-kill test-model test-soak lint format bench bench-cluster schema constraints
 
 demo: $(VENV)/.runtime
 	$(BIN)/checkrein demo
@@ -19,11 +21,17 @@ test: $(VENV)/.dev $(NPM_SERVERS)
 test-cluster: $(VENV)/.dev $(TEMPORAL)
 	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/pytest -m cluster -n auto $(ARGS)
 
+test-conformance: $(VENV)/.dev $(CONFORMANCE) $(NODE)
+	NODE=$(abspath $(NODE)) $(BIN)/pytest -m conformance -n auto tests/conformance $(ARGS)
+
 test-kill: $(VENV)/.dev
 	RANDOM_KILLS=200 $(BIN)/pytest tests/journal/test_kill.py $(ARGS)
 
 test-model: $(VENV)/.dev .cache/model.gguf $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest -m model -v --durations=0 $(ARGS)
+
+test-soak: $(VENV)/.dev
+	SOAK_RUNS=10000 $(BIN)/pytest -s tests/endurance/test_load.py -k faults $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -68,12 +76,16 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 	@command -v micromamba >/dev/null || { echo "Put Temporal's command, or micromamba, on the PATH."; exit 2; }
 	micromamba create -q -y -p $(abspath .cache/temporal) -c conda-forge temporalio-cli
 
+.cache/node/bin/node:
+	@command -v micromamba >/dev/null || { echo "Put Node 22 or later, or micromamba, on the PATH."; exit 2; }
+	micromamba create -q -y -p $(abspath .cache/node) -c conda-forge 'nodejs=24'
+
 .cache/model.gguf: | $(BIN)/uv
 	mkdir -p .cache
 	$(BIN)/uv run --script tests/model/smollm_gguf.py HuggingFaceTB/SmolLM2-1.7B-Instruct $@.part
 	mv $@.part $@
 
 # Without Node, the tests of the two npm servers skip.
-$(NPM_SERVERS): tests/servers/package.json
+tests/%/node_modules: tests/%/package.json
 	@if command -v npm >/dev/null; then \
-		npm install --prefix tests/servers --no-package-lock --no-audit --no-fund --ignore-scripts --silent && touch $@; fi
+		npm install --prefix $(@D) --no-package-lock --no-audit --no-fund --ignore-scripts --silent && touch $@; fi

@@ -25,6 +25,7 @@ def clean_environment(monkeypatch, tmp_path_factory):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setenv("CHECKREIN_JOURNAL", str(tmp_path_factory.mktemp("state") / "journal.db"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
     monkeypatch.setenv("PYTHONPATH", str(Path(sitecustomize.__file__).parent))
 
 

@@ -40,6 +40,8 @@ Server = Annotated[str, typer.Option(metavar="ADDRESS", envvar="TEMPORAL_ADDRESS
 Namespace = Annotated[str | None, typer.Option(help="Temporal's namespace, if not the default.")]
 TaskQueue = Annotated[str | None, typer.Option(help="The workers' task queue, if not checkrein.")]
 Detach = Annotated[bool, typer.Option("--detach", help="With --temporal: print the run's id, and do not wait.")]
+LoginSource = Annotated[str, typer.Argument(metavar="FILE|URL", help="An agent file, or the server's URL.")]
+ServerName = Annotated[str | None, typer.Argument(metavar="[SERVER]", help="Needed only if the file has several.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -159,6 +161,22 @@ def lock(
     from .lock import lock_file
 
     raise typer.Exit(lock_file(file, check=check))
+
+
+@app.command()
+def login(source: LoginSource, server: ServerName = None) -> None:
+    """Log in to a hosted MCP server, in the browser."""
+    from .login import log_in
+
+    log_in(source, server)
+
+
+@app.command()
+def logout(source: LoginSource, server: ServerName = None) -> None:
+    """Delete and revoke the login to an MCP server."""
+    from .login import log_out
+
+    log_out(source, server)
 
 
 @app.command()
