@@ -1,10 +1,14 @@
-"""Keeps configured secrets out of events and errors, and so out of everything that is built from them."""
+"""Keeps configured secrets out of events, errors and logs, and so out of all that is built from them."""
 
+import json
+import logging
 import os
 import re
+import string
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+from weakref import WeakValueDictionary
 
 import msgspec
 
@@ -13,6 +17,8 @@ T = TypeVar("T")
 MARK = "[redacted]"
 SHORTEST_SECRET = 8  # Shorter values, like the placeholder key "ollama", would match ordinary words.
 _TELLING_PREFIX = 4  # Streamed text is held back once it ends in this much of a secret.
+_IN_KEYS = f"{string.ascii_letters}{string.digits}_.~+/=%-"
+_LONGEST_KEY = 256
 _SECRET_WORDS = re.compile(
     r"(api|access|secret|private)?(keys?|tokens?)|secrets?|(pg)?pass(word|wd|phrase)?|pat|credentials?"
     r"|auth(orization)?|sig(nature)?|cookie"
@@ -48,9 +54,24 @@ def command_secrets(words: Sequence[str]) -> list[str]:
     return [secret for secret in found if secret and not secret.startswith("-") and not os.path.exists(secret)]
 
 
+def start_of(text: str, limit: int) -> str:
+    """At most `limit` characters, not cut inside a word that could be a key: redaction knows only whole ones."""
+    if len(text) <= limit:
+        return text
+    whole_words = text[:limit].rstrip(_IN_KEYS)
+    return whole_words if limit - len(whole_words) < _LONGEST_KEY else text[:limit]
+
+
 def well_formed(text: str) -> str:
     """The text without lone surrogates, which no JSON encoder or terminal takes."""
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _spellings(secret: str) -> set[str]:
+    """As it is, and as JSON, a URL or a Python error would write it."""
+    in_json = {json.dumps(secret, ensure_ascii=escaped)[1:-1] for escaped in (True, False)}
+    in_url = {quote(secret), quote(secret, safe=""), quote_plus(secret)}
+    return {secret, repr(secret)[1:-1], *in_url, *in_json, *(text.replace("/", "\\/") for text in in_json)}
 
 
 class Secrets:
@@ -60,12 +81,12 @@ class Secrets:
         self.values: tuple[str, ...] = ()
         self._in_json: tuple[bytes, ...] = ()
         self.add(*values)
+        _in_use[id(self)] = self
 
     def add(self, *values: str | None) -> None:
         found = {well_formed(value) for value in values if value and len(value) >= SHORTEST_SECRET}
         if not found.issubset(self.values):
-            # A tool that returns JSON shows a secret with its quotes and backslashes escaped.
-            found |= {msgspec.json.encode(value).decode()[1:-1] for value in found}
+            found = {spelling for value in found for spelling in _spellings(value)}
             self.values = tuple(sorted(found.union(self.values), key=len, reverse=True))
             self._in_json = tuple(msgspec.json.encode(value)[1:-1] for value in self.values)
 
@@ -96,12 +117,33 @@ class Secrets:
         return data
 
 
+_in_use = WeakValueDictionary[int, Secrets]()
+
+
+def _redact_record(record: logging.LogRecord) -> bool:
+    trace = f"\n{logging.Formatter().formatException(record.exc_info)}" if record.exc_info else ""
+    clean = text = record.getMessage() + trace
+    for secrets in filter(None, [reference() for reference in _in_use.valuerefs()]):
+        clean = secrets.redact(clean)
+    if clean != text:
+        record.msg, record.args, record.exc_info = clean, (), None
+    return True
+
+
+# httpx2 logs each URL, password and all, at INFO. The others log URLs, headers, tracebacks or whole messages.
+for _name in (
+    *("checkrein", "httpx2", "anthropic._base_client", "openai._base_client"),
+    *("mcp.client.stdio", "mcp.client.streamable_http"),
+):
+    logging.getLogger(_name).addFilter(_redact_record)
+
+
 class StreamRedactor:
     """Redacts text that arrives in pieces, where a secret can span several."""
 
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
-        starts = [re.escape(secret[:_TELLING_PREFIX]) for secret in secrets.values]
+        starts = sorted({re.escape(secret[:_TELLING_PREFIX]) for secret in secrets.values})
         self._find_start = re.compile("|".join(starts) or "(?!)").search
         self._shown = ""
         self._held = ""
@@ -125,7 +167,7 @@ class StreamRedactor:
         return held
 
     def _unfinished_secret_at(self, text: str) -> int:
-        found = self._find_start(text)
+        found = self._find_start(text, max(0, len(text) - len(self._secrets.values[0])))  # The longest comes first.
         while found and not any(secret.startswith(text[found.start() :]) for secret in self._secrets.values):
             found = self._find_start(text, found.start() + 1)
         return found.start() if found else len(text)

@@ -11,6 +11,7 @@ from pydantic import Field
 from ...errors import ToolError
 from ...files.atomic import write_atomically
 from ...messages import Media
+from ...redaction import start_of
 from ...run.context import current_call
 from .workspace import Workspace, lines_of, read_regular_file
 
@@ -29,7 +30,7 @@ _editing = threading.Lock()  # Two edits of one file in one turn must both take 
 
 
 def clipped(line: str) -> str:
-    return line if len(line) <= LONGEST_LINE else f"{line[:LONGEST_LINE]} [line cut]"
+    return line if len(line) <= LONGEST_LINE else f"{start_of(line, LONGEST_LINE)} [line cut]"
 
 
 class FileTools:
