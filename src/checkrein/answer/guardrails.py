@@ -89,6 +89,7 @@ class Schema(Guardrail):
     def _compile(self) -> Self:
         try:
             self._checker = schemas.Schema(self.json_schema, quote_values=False, check_formats=True)
+            schemas.refuse_miscased(self.json_schema)
         except ValueError as error:
             raise ValueError(f"json_schema is not a valid JSON Schema: {error}") from None
         return self

@@ -9,7 +9,7 @@ import pydantic
 
 from ..errors import SetupError
 from ..hints import for_pydantic
-from ..schemas import Schema, parse_json
+from ..schemas import Schema, parse_json, refuse_miscased
 from ..validation import WithoutTitles, explain
 
 _FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*[ \t]*\r?$", re.MULTILINE)
@@ -23,6 +23,7 @@ def _schema_in(given: Mapping[str, Any]) -> dict[str, Any]:
     """JSON Schema ignores what it does not know, so a mistaken schema would pass every answer."""
     if given.keys() == {"schema"} and isinstance(given["schema"], Mapping):  # As an agent file writes it.
         return _schema_in(given["schema"])
+    refuse_miscased(dict(given))
     if "type" not in given and given.keys() & {"properties", "required"}:
         return {"type": "object", **given}
     if not given.keys() & {"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "items"}:
@@ -41,7 +42,7 @@ class OutputType:
             )
             # A type's own validators check its formats.
             self._checker = Schema(self.schema, quote_values=False, check_formats=not self._adapter)
-        except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
+        except (pydantic.PydanticUserError, NameError, TypeError, ValueError, RecursionError) as error:
             reason = str(error).splitlines()[0]
             raise SetupError(
                 f"output is not a type or JSON Schema that can be checked: {reason}", setting=("output",)
@@ -66,9 +67,9 @@ class OutputType:
                 value = parse_json(candidate)
             except ValueError:
                 continue
-            if not self._checker.problems(value) or self._checker.problems(text.strip()):
+            if self._checker.accepts(value) or not self._checker.accepts(text.strip()):
                 return value
-        if self._checker.problems(text.strip()):
+        if not self._checker.accepts(text.strip()):
             raise InvalidAnswer("The reply is not JSON.")
         return text.strip()  # The schema asks for a string.
 
