@@ -69,7 +69,7 @@ def test_an_agent_keeps_the_text_that_it_read_and_a_new_one_sees_a_change(tmp_pa
         ("other.md", b"", "no SKILL.md"),
         ("SKILL.md", b" ", "empty"),
         ("SKILL.md", "é".encode("cp1252"), "not UTF-8"),
-        ("SKILL.md", b"---\nname: [\n---\nx", "front matter"),
+        ("SKILL.md", b"---\nname: [\n---\nx", "SKILL.md:3: Not valid YAML"),
     ],
 )
 def test_a_skill_that_cannot_be_used_is_a_setup_error(name, content, words, tmp_path):

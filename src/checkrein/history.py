@@ -7,6 +7,7 @@ import msgspec
 
 from .errors import SetupError
 from .messages import UNKNOWN_OUTCOME, Media, Message, Text, Thinking, ToolCall, ToolResult
+from .schemas import parse_json
 
 FORMAT_VERSION = 1
 INTERRUPTED = f"The call was interrupted. {UNKNOWN_OUTCOME}"
@@ -25,7 +26,7 @@ def dump_history(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def load_history(saved: Iterable[Mapping[str, Any] | Message]) -> list[Message]:
-    if isinstance(saved, str | bytes | Mapping):
+    if isinstance(saved, str | bytes | Mapping) or not isinstance(saved, Iterable):
         raise SetupError(f"A history is a list of messages, as `chat.history` gives; got {type(saved).__name__}.")
     return [load_message(data, f"Message {number} of the history") for number, data in enumerate(saved, 1)]
 
@@ -44,7 +45,10 @@ def load_message(data: Mapping[str, Any] | Message, label: str = "The message") 
         fields["content"] = [{"type": "text", "text": fields["content"]}]
     try:
         message = msgspec.convert(fields, Message)
-    except msgspec.ValidationError as error:
+        for part in message.content:
+            for free in filter(None, [getattr(part, "arguments", None), getattr(part, "opaque", None)]):
+                parse_json(msgspec.json.encode(free).decode())  # As strict as when a model sent it.
+    except (ValueError, TypeError, RecursionError) as error:
         raise SetupError(f"{label} is not valid: {error}.") from None
     for part in message.content:
         if not isinstance(part, _PARTS_BY_ROLE[message.role]):

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .errors import SetupError
+from .files.reading import as_text, read_limited
 
-LARGEST_SKILL = 2**20
 _FRONT_MATTER = re.compile(r"\A\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 
 StrPath = str | os.PathLike[str]
@@ -35,7 +35,8 @@ def load_skills(given: SkillPaths) -> list[Skill]:
             found = [_read(file, (status := file.stat()).st_mtime_ns, status.st_size) for file in files]
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             reason = error.strerror if isinstance(error, OSError) else error
-            raise SetupError(f"Cannot use the skill {written}: {reason}.", setting=("skills", key)) from None
+            words = f"Cannot use the skill {written}: {str(reason).rstrip('.')}."
+            raise SetupError(words, setting=("skills", key)) from None
         skills += [found[0]._replace(name=key)] if isinstance(key, str) and len(found) == 1 else found
     return skills
 
@@ -64,34 +65,23 @@ def _is_agent_skill(file: Path) -> bool:
 @functools.lru_cache(maxsize=256)
 def _read(file: Path, modified: int, size: int) -> Skill:
     """Cached until the file changes."""
-    if size > LARGEST_SKILL:
-        raise ValueError(f"it is over the limit of {LARGEST_SKILL >> 20} MiB")
-    try:
-        text = file.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ValueError("it is not UTF-8 text. Save it as UTF-8") from None
+    text = as_text(read_limited(file), "it").replace("\r", "\n")
     if not text.strip() or "\0" in text:
         raise ValueError("it is empty, or not UTF-8 text")
     if not _is_agent_skill(file):
         return Skill(file.stem, text.rstrip(), file)
     found = _FRONT_MATTER.match(text)
-    about = _front_matter(found[1]) if found else {}
+    about = _front_matter(file, "\n" * text.count("\n", 0, found.start(1)) + found[1]) if found else {}
     body = "\n\n".join(
         filter(None, [about.get("description", "").strip(), text[found.end() if found else 0 :].strip()])
     )
     return Skill(about.get("name") or file.parent.name, body, file, file.parent)
 
 
-def _front_matter(text: str) -> dict[str, str]:
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
+def _front_matter(file: Path, text: str) -> dict[str, str]:
+    from .files.document import Document  # Few programs need the YAML parser.
 
-    try:
-        data = YAML(typ="base", pure=True).load(text) or {}
-    except (YAMLError, RecursionError) as error:
-        raise ValueError(
-            f"its front matter is not valid YAML ({getattr(error, 'problem', None) or str(error).splitlines()[0]})"
-        ) from None
+    data = Document(file, text.encode()).data or {}
     if not isinstance(data, dict):
         raise ValueError("its front matter should hold `name` and `description`")
-    return {str(key).lower(): value for key, value in data.items() if isinstance(value, str)}
+    return {key.lower(): value for key, value in data.items() if isinstance(value, str)}

@@ -70,3 +70,9 @@ def test_a_file_that_cannot_be_imported_says_why(text, words, tmp_path):
     (path := tmp_path / "mcp.json").write_text(text)
     with pytest.raises(SetupError, match=words):
         import_servers(path)
+
+
+def test_a_second_copy_of_a_secret_is_left_out_too(tmp_path):
+    server = {"command": "x", "args": ["--token", "planted-1", "--as=me:planted-1"], "env": {"LOGIN": "planted-1"}}
+    (path := tmp_path / "mcp.json").write_text(json.dumps({"mcpServers": {"a": server}}))
+    assert json.dumps(import_servers(path).servers).count("${A_SECRET_1}") == 3

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CheckreinError
+from ..files.reading import stdin_text
 from ..stream import Stream
 from ..terminal import inert
 from .journals import journal_option
@@ -25,7 +26,8 @@ def chat_with(file: Path, model: str | None, chat_id: str | None, journal: str |
             earlier = f", after {len(chat.history)} earlier messages" if chat.history else ""
             print(f"Chatting with {inert(agent.model)}{earlier}. {_HELP}", file=sys.stderr)
         worst = _take_turn(chat.resume_stream(), options) if chat.unfinished_run else 0
-        lines = filter(None, map(str.strip, _typed_lines() if interactive else sys.stdin))
+        typed = _typed_lines() if interactive else iter(lambda: stdin_text(sys.stdin.buffer.readline), "")
+        lines = filter(None, map(str.strip, typed))
         while worst != PAUSED and (line := next(lines, "/exit")).lower() not in ("/exit", "/quit"):
             if line.lower() == "/clear":
                 chat.clear_history()

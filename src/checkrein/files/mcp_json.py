@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError
-from ..redaction import command_secrets, sounds_secret
+from ..redaction import SHORTEST_SECRET, command_secrets, sounds_secret, well_formed
 from .reading import read_json
 
+MOST_SECRETS = 100
 _TOKEN_LIKE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.=+-]{20,}")
 _READ = {
     "command",
@@ -58,20 +59,33 @@ def _lowered(data: Any) -> dict[str, Any]:
 
 
 def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> dict[str, Any]:
-    for key, kind in (("args", list), ("env", dict), ("headers", dict), ("command", str)):
+    for key, kind in (("args", list), ("env", dict), ("headers", dict), ("command", str), ("cwd", str)):
         if not isinstance(entry.get(key) or kind(), kind):
             raise SetupError(f"{label} has a `{key}` that is not a {kind.__name__}.")
 
     def text_of(value: Any) -> str:
-        text = value if isinstance(value, str) else json.dumps(value)
+        text = well_formed(value) if isinstance(value, str) else json.dumps(value)
         return re.sub(r"\$\{(?:env|input):([\w-]+)\}", lambda found: f"${{{_variable(found[1])}}}", text)
 
     def keep_out(text: str, secret: str, variable: str, where: str) -> str:
         """The text with a variable in place of the secret: agent files get committed."""
         if not secret or secret not in text or "${" in secret:
             return text
+        if len(kept_out) == MOST_SECRETS:
+            raise SetupError(f"{label} has over {MOST_SECRETS} secrets.")
         notes.append(f"Set {_variable(variable)} in the environment: the secret in {where} of {name} was not copied.")
-        return f"${{{_variable(variable)}}}".join(text.rsplit(secret, 1))
+        kept_out[secret] = f"${{{_variable(variable)}}}"
+        return kept_out[secret].join(text.rsplit(secret, 1))
+
+    def without_copies(value: Any) -> Any:
+        """A secret may be written again in a place that does not mark it as one."""
+        if isinstance(value, dict):
+            return {key: without_copies(item) for key, item in value.items()}
+        if isinstance(value, list):
+            return [without_copies(item) for item in value]
+        for secret, variable in kept_out.items():
+            value = value.replace(secret, variable) if len(secret) >= SHORTEST_SECRET else value
+        return value
 
     def without_secrets(words: list[str], where: str) -> list[str]:
         for secret in dict.fromkeys(command_secrets(words)):
@@ -91,10 +105,11 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
         return values
 
     numbers = count(1)
+    kept_out: dict[str, str] = {}
     server: dict[str, Any]
     if command := entry.get("command"):
         words = without_secrets([text_of(word) for word in (command, *(entry.get("args") or ()))], "the command")
-        server = {"command": words, "env": named_values("env", ""), "cwd": entry.get("cwd")}
+        server = {"command": words, "env": named_values("env", "")}
     elif url := entry.get("url") or entry.get("serverurl") or entry.get("httpurl"):
         server = {"url": without_secrets([text_of(url)], "the URL")[0], "headers": named_values("headers", f"{name}_")}
     else:
@@ -102,7 +117,8 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
     if unread := sorted(entry.keys() - _READ):
         notes.append(f"{name}: {', '.join(unread)} had no equivalent, and was left out.")
     # The programs that keep these files ask before each call, except of the tools that they list.
-    server |= {"allow": entry.get("autoapprove") or entry.get("alwaysallow"), "ask": "*"}
+    allowed = entry.get("autoapprove") or entry.get("alwaysallow")
+    server = without_copies(server) | {"cwd": command and entry.get("cwd"), "allow": allowed, "ask": "*"}
     return {key: value for key, value in server.items() if value}
 
 

@@ -1,30 +1,68 @@
 """Reads the files that people hand us, within a limit, and says what is wrong with them."""
 
 import json
+import os
+import stat
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError
 
 LARGEST_FILE = 2**20
+LARGEST_INPUT = 128 * 2**20
+"""A prompt on stdin, or an attachment."""
 
 
 def read_limited(path: Path, limit: int = LARGEST_FILE) -> bytes:
+    """A file, or what is written to a pipe, as a shell's `<(command)` gives."""
     try:
-        with path.open("rb") as file:
-            content = file.read(limit + 1)
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > limit:
+        with open(path, "rb", opener=_open_at_once) as file:
+            status = os.fstat(file.fileno())
+            is_pipe, is_file = stat.S_ISFIFO(status.st_mode), stat.S_ISREG(status.st_mode)
+            # A read sets aside all the memory that it is asked for.
+            content = file.read(limit + 1) if is_pipe else file.read() if is_file and status.st_size <= limit else b""
+    except (OSError, ValueError) as error:
+        raise SetupError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None
+    if not (is_file or content):
+        raise SetupError(f"Cannot read {path}: it is {'a pipe that nothing wrote to' if is_pipe else 'not a file'}.")
+    if max(status.st_size, len(content)) > limit:
         raise SetupError(f"{path} is over the limit of {limit >> 20} MiB.")
     return content
 
 
-def read_json(path: Path, limit: int = LARGEST_FILE) -> Any:
+def _open_at_once(path: str, flags: int) -> int:
+    """Opening a named pipe would otherwise wait for a writer, for ever."""
+    if os.name != "posix":
+        return os.open(path, flags)
+    os.set_blocking(descriptor := os.open(path, flags | os.O_NONBLOCK), True)
+    return descriptor
+
+
+def as_text(content: bytes, source: object) -> str:
     try:
-        return json.loads(read_limited(path, limit))
+        return content.decode("utf-8-sig").replace("\r\n", "\n")
+    except UnicodeDecodeError:
+        raise SetupError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def stdin_text(read: Callable[[int], bytes]) -> str:
+    """`read` takes all of stdin, or a line."""
+    if len(content := read(LARGEST_INPUT + 1)) > LARGEST_INPUT:
+        raise SetupError(f"stdin is over the limit of {LARGEST_INPUT >> 20} MiB.")
+    return as_text(content, "stdin")
+
+
+def read_json(path: Path, limit: int = LARGEST_FILE) -> Any:
+    content = read_limited(path, limit)
+    try:
+        return json.loads(content)
     except json.JSONDecodeError as error:
-        advice = "JSON allows no comments or last commas." if error.doc.strip() else "The file is empty."
+        advice = "JSON allows no comments, last commas or ``` fences." if error.doc.strip() else "The file is empty."
         raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
-    except (UnicodeDecodeError, RecursionError) as error:
-        raise SetupError(f"{path}: The file cannot be read as UTF-8 JSON: {error}.") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: The file is not UTF-8 text. Save it as UTF-8.") from None
+    except RecursionError:
+        raise SetupError(f"{path}: The file is nested too deeply.") from None
+    except ValueError:
+        raise SetupError(f"{path}: The file has a number with too many digits.") from None

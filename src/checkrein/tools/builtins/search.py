@@ -17,6 +17,7 @@ from .files import clipped
 from .workspace import Workspace, is_secret, lines_of, read_regular_file
 
 MOST_FILES = 10_000
+LONGEST_PATTERN = 10_000
 _GLOB_TOKENS = re.compile(r"\*\*/|\*\*|\[[^\]]+\]|\{[^{}]*\}|.", re.DOTALL)
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -81,6 +82,8 @@ class SearchTools:
             raise ToolError(f"{written} does not exist.")
         if not start.is_dir():
             return iter([start])
+        if len(pattern) > LONGEST_PATTERN:
+            raise ToolError(f"The pattern is over the limit of {LONGEST_PATTERN:,} characters.")
         matcher = _compiled(_glob_expression(pattern.removeprefix(f"{start}/").removeprefix("./")))
         above = [folder for folder in reversed(start.parents) if folder.is_relative_to(root)]
         files = self._walk(start, [rules for folder in above for rules in _ignores_in(folder)])
