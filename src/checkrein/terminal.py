@@ -10,7 +10,7 @@ from typing import Any
 
 from .threads import in_thread
 
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _INVISIBLE = re.compile(r"[\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
 
 _terminal_in_use = threading.Lock()
@@ -18,13 +18,17 @@ _asked_before = threading.Event()
 
 
 def inert(text: str) -> str:
-    """The text with its control characters spelt out, so that none can move the cursor or set the clipboard."""
-    return _CONTROL.sub(lambda found: f"\\x{ord(found[0]):02x}", text.replace("\r\n", "\n"))
+    """The text with its control characters spelt out, so that none moves the cursor, sets the clipboard or reorders."""
+    return _CONTROL.sub(lambda found: _spelt_out(ord(found[0])), text.replace("\r\n", "\n"))
+
+
+def _spelt_out(code: int) -> str:
+    return f"\\x{code:02x}" if code < 256 else f"\\u{code:04x}"
 
 
 def inert_json(text: str) -> str:
     """The same JSON, with characters that would act or hide written as escapes."""
-    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1].replace("\x7f", "\\u007f"), text)
+    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def shown_arguments(arguments: dict[str, Any]) -> str:

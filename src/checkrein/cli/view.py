@@ -10,7 +10,7 @@ from ..events import Event
 from ..result import Result
 from ..run.waits import Wait, command
 from ..stream import Stream
-from ..terminal import inert, shown_arguments
+from ..terminal import inert, inert_json, shown_arguments
 from ..threads import run_blocking
 
 PAUSED = 3
@@ -144,7 +144,8 @@ def conclude(result: Result[Any], options: str, resume_options: str = "", *, wit
 def print_answer(result: Result[Any]) -> None:
     """Only an ok answer reaches stdout, so that a script cannot take a fragment for one."""
     if result.ok:
-        print(inert(result.text), flush=True)
+        # A typed answer must still be JSON afterwards.
+        print(inert(result.text if isinstance(result.output, str) else inert_json(result.text)), flush=True)
         if result.reason:
             print(inert(result.reason), file=sys.stderr)
     else:
