@@ -1,7 +1,5 @@
 """Reads an answer from a reply: from the one finishing tool, or from plain text."""
 
-import json
-import re
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +11,6 @@ from .completion import Completion
 from .instructions import how_to_finish
 from .output import InvalidAnswer, OutputType
 
-_ESCAPE = re.compile(r"\\(?:u[0-9a-f]{4}|.)")
 _SIGNAL_FIELDS = {
     "result": {},
     "confidence": {"type": "number", "minimum": 0, "maximum": 1, "description": "How likely the result is right."},
@@ -33,7 +30,7 @@ class Proposal(NamedTuple):
     @property
     def as_read(self) -> str:
         """The text with JSON's escapes undone: `\\n` before a word must not hide where the word begins."""
-        return _ESCAPE.sub(lambda found: json.loads(f'"{found[0]}"'), self.text) if self.is_json else self.text
+        return self.text.encode("latin-1", "backslashreplace").decode("unicode_escape") if self.is_json else self.text
 
 
 class Finishing:
