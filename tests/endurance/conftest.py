@@ -1,0 +1,3 @@
+from tests.cli.conftest import agent_file, checkrein, terminal
+
+__all__ = ["agent_file", "checkrein", "terminal"]

@@ -1,0 +1,226 @@
+"""Damaged input is read or refused; nothing else is raised. FUZZ_EXAMPLES=5000 searches for minutes."""
+
+import copy
+import io
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing, redirect_stdout, suppress
+
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from checkrein import Agent, CheckreinError, Emitted, Length, Mock, MockCall, SubAgentEvent
+from checkrein.answer.finishing import Proposal
+from checkrein.cli.audit import show
+from checkrein.cli.init import write_agent_file
+from checkrein.journal import codec
+from checkrein.redaction import MARK, Secrets, StreamRedactor
+
+fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "50")))
+
+WORDS = ["", "*", "#", "#/$defs/a", "${X}", "~nobody/x", "\0", "\ud800", "http://[", "type", "text", "tool", "$ref"]
+TEXT = st.sampled_from(WORDS) | st.text(max_size=8)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | TEXT,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXT, inner, max_size=3),
+    max_leaves=5,
+)
+YAML = [
+    *(
+        "model: mock\n",
+        "output:\n  schema:\n    enum: ",
+        "name: ",
+        "<<: ",
+        "? ",
+        ": ",
+        "- ",
+        "\n",
+        "  ",
+        "\t",
+        "~",
+        "a",
+    ),
+    *(
+        "&a ",
+        "*a",
+        "[",
+        "]",
+        "{",
+        "}",
+        ", ",
+        "'",
+        '"',
+        "|",
+        "---\n",
+        "%YAML 1.1\n",
+        "%YAML 9.9\n",
+        "\ufeff",
+        "\0",
+        "\x85",
+    ),
+    *("!!int ", "!!bool ", "!!float ", "!!null ", "!!set ", "!!binary ", "! ", "!<%ff> ", "0x", "0o", "_", ".inf", "1"),
+    *('"\\ud800"', '"\\UFFFFFFFF"', "=", "\udcff"),
+]
+SCHEMA = {
+    "type": "object",
+    "$defs": {"a": {"anyOf": [{"type": "string", "pattern": "a"}, {"type": "array", "items": {"$ref": "#/$defs/a"}}]}},
+    "properties": {"a": {"$ref": "#/$defs/a"}, "b": {"enum": [1], "format": "date", "multipleOf": 0.5}},
+    "required": ["a"],
+}
+AGENT = {
+    "model": "mock",
+    "system": "S",
+    "tools": ["read"],
+    "root": ".",
+    "protect": ["a"],
+    "journal": "j",
+    "skills": [],
+    "mcp": {"a": {"command": "x y", "env": {"A": "b"}, "cwd": ".", "allow": "*"}, "b": {"url": "http://u:p@localhost"}},
+    "guardrails": [{"type": "regex", "pattern": "a"}, {"type": "schema", "json_schema": SCHEMA}],
+    "completion": {"mode": "pattern", "patterns": [{"value": "a", "type": "regex"}], "confidence": {"threshold": 1}},
+    "output": {"schema": SCHEMA},
+    "limits": {"max_turns": 1},
+}
+SERVERS = {
+    "mcpServers": {
+        "a": {"command": "x", "args": ["--key", "k"], "env": {"KEY": "k"}, "cwd": ".", "autoApprove": ["t"]},
+        "b": {"url": "http://u:p@localhost/?key=k", "headers": {"Authorization": "Bearer k"}, "type": "http"},
+    }
+}
+
+
+def places(data):
+    for key, child in data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ():
+        yield data, key
+        yield from places(child)
+
+
+def damaged(draws, data):
+    """The data with a few values dropped, replaced, or copied from elsewhere in it."""
+    data = json.loads(json.dumps(data))
+    for _ in range(draws.draw(st.integers(1, 3))):
+        if found := list(places(data)):
+            (holder, key), (other, name) = (found[draws.draw(st.integers(0, len(found) - 1))] for _ in range(2))
+            if (how := draws.draw(st.integers(0, 3))) == 0:
+                del holder[key]
+            else:
+                holder[key] = copy.deepcopy(other[name]) if how == 1 else draws.draw(VALUES)
+    return data
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("fuzz")
+
+
+@pytest.fixture(scope="module")
+def recorded(folder):
+    """An agent, the history of a run of it, and the run's export."""
+    helper = Agent(Mock(["Helped."]), name="helper")
+    script = [[Mock.call("helper", prompt="Help."), Mock.call("emit", name="n")], "Far too long.", "Done."]
+    agent = Agent(Mock(script), tools=[helper, "emit"], guardrails=[Length(max_words=1)], journal=folder / "journal.db")
+    result = agent.run_sync("Go. " * 2000, run_id="r")  # Long enough for the journal to set it aside.
+    agent.export("r", folder / "run.json")
+    return agent, result.messages, json.loads((folder / "run.json").read_text())
+
+
+@fuzz
+@given(pieces=st.lists(st.sampled_from(YAML), max_size=12))
+@example(pieces=["<<: ~"])
+@example(pieces=["schema: !!bool a"])
+def test_yaml_in_an_agent_file_or_a_skill(pieces, folder):
+    content = "".join(pieces).encode(errors="surrogateescape")
+    (folder / "agent.yaml").write_bytes(content)
+    (folder / "SKILL.md").write_bytes(b"---\n%s\n---\nText." % content)
+    with suppress(CheckreinError):
+        Agent.from_file(folder / "agent.yaml")
+    with suppress(CheckreinError):
+        Agent("mock", skills=[folder]).run_sync("Go.")
+
+
+@fuzz
+@given(draws=st.data())
+def test_the_settings_of_an_agent_file(draws, folder):
+    (folder / "agent.yaml").write_text(json.dumps(damaged(draws, AGENT)))
+    with suppress(CheckreinError):
+        Agent.from_file(folder / "agent.yaml")
+
+
+@fuzz
+@given(draws=st.data())
+def test_imported_mcp_settings(draws, folder):
+    (folder / "mcp.json").write_text(json.dumps(damaged(draws, SERVERS)))
+    (folder / "new.yaml").unlink(missing_ok=True)
+    with suppress(CheckreinError):
+        write_agent_file(folder / "new.yaml", folder / "mcp.json", "mock")
+
+
+@fuzz
+@given(draws=st.data(), explicit=st.booleans())
+def test_a_schema_and_an_answer(draws, explicit):
+    answer = damaged(draws, {"a": ["a", ["a"]], "b": 1})
+    script = [
+        MockCall("complete", json.dumps({"result": answer})),
+        json.dumps(answer),
+        f"```\n{json.dumps(answer)}\n```",
+    ]
+    with suppress(CheckreinError):
+        agent = Agent(Mock(script), output=damaged(draws, SCHEMA), completion="explicit" if explicit else None)
+        agent.run_sync("Go.").to_json()
+
+
+@fuzz
+@given(draws=st.data())
+def test_a_history(draws, recorded):
+    with suppress(CheckreinError):
+        chat = Agent("mock").chat(damaged(draws, recorded[1]))
+        chat.send_sync("Go on.")
+        json.dumps(chat.history)
+
+
+@fuzz
+@given(draws=st.data())
+def test_an_exported_run(draws, recorded, folder):
+    agent, _, export = recorded
+    (folder / "damaged.json").write_text(json.dumps(damaged(draws, export)))
+    with suppress(CheckreinError):
+        agent.replay_sync(folder / "damaged.json")
+
+
+@fuzz
+@given(draws=st.data(), form=st.sampled_from(["text", "json", "html"]))
+def test_a_saved_event(draws, form, recorded, folder):
+    shutil.copy(folder / "journal.db", journal := folder / "damaged.db")
+    with closing(sqlite3.connect(journal)) as db, db:
+        (body,) = draws.draw(st.sampled_from(db.execute("SELECT body FROM events").fetchall()))
+        changed = json.dumps(damaged(draws, json.loads(body))).encode()
+        db.execute("UPDATE events SET body = ? WHERE body = ?", [changed, body])
+    with suppress(CheckreinError), redirect_stdout(io.StringIO()):
+        show("r", str(journal), form)
+
+
+@fuzz
+@given(payload=st.dictionaries(st.text(), st.lists(st.text().map(lambda text: text * 1000), max_size=3), max_size=3))
+def test_an_event_comes_back_from_the_journal_as_it_went_in(payload):
+    event = SubAgentEvent("a/b", Emitted("name", payload))
+    body, blobs = codec.encode(event)
+    assert codec.decode(body, blobs.__getitem__) == event
+
+
+@fuzz
+@given(pieces=st.lists(st.sampled_from(["abab", "ab", "a", "cdcd", "cd", "d", " ", "ababcdcd", "abcd"]), max_size=12))
+def test_no_way_of_splitting_a_stream_shows_a_secret_or_loses_other_text(pieces):
+    secrets = Secrets(["ababcdcd", "cdcdabcd"])
+    redactor, whole = StreamRedactor(secrets), "".join(pieces)
+    shown = "".join(map(redactor.feed, pieces)) + redactor.flush()
+    assert secrets.redact(shown) == shown
+    assert shown == whole if secrets.redact(whole) == whole else MARK[3:] in shown
+
+
+@fuzz
+@given(text=st.text(st.sampled_from('\\"un\n\b\0é€😀')))
+def test_guardrails_read_the_text_of_a_typed_answer_as_it_was_meant(text):
+    assert Proposal(json.dumps(text, ensure_ascii=False), text, is_json=True).as_read == f'"{text}"'
