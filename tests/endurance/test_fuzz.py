@@ -4,7 +4,6 @@ import copy
 import io
 import json
 import os
-import shutil
 import sqlite3
 from contextlib import closing, redirect_stdout, suppress
 
@@ -193,9 +192,10 @@ def test_an_exported_run(draws, recorded, folder):
 @fuzz
 @given(draws=st.data(), form=st.sampled_from(["text", "json", "html"]))
 def test_a_saved_event(draws, form, recorded, folder):
-    shutil.copy(folder / "journal.db", journal := folder / "damaged.db")
-    with closing(sqlite3.connect(journal)) as db, db:
-        (body,) = draws.draw(st.sampled_from(db.execute("SELECT body FROM events").fetchall()))
+    journal = folder / "damaged.db"
+    with closing(sqlite3.connect(folder / "journal.db")) as whole, closing(sqlite3.connect(journal)) as db, db:
+        whole.backup(db)
+        (body,) = draws.draw(st.sampled_from(db.execute("SELECT body FROM events ORDER BY body").fetchall()))
         changed = json.dumps(damaged(draws, json.loads(body))).encode()
         db.execute("UPDATE events SET body = ? WHERE body = ?", [changed, body])
     with suppress(CheckreinError), redirect_stdout(io.StringIO()):
@@ -224,3 +224,12 @@ def test_no_way_of_splitting_a_stream_shows_a_secret_or_loses_other_text(pieces)
 @given(text=st.text(st.sampled_from('\\"un\n\b\0é€😀')))
 def test_guardrails_read_the_text_of_a_typed_answer_as_it_was_meant(text):
     assert Proposal(json.dumps(text, ensure_ascii=False), text, is_json=True).as_read == f'"{text}"'
+
+
+@pytest.mark.parametrize("change", [{"at": {}}, {"run_id": "unheard of"}])
+def test_an_export_with_a_damaged_sub_agent_is_refused(change, recorded, folder):
+    agent, export = recorded[0], copy.deepcopy(recorded[2])
+    next(event for event in export["events"] if event["type"] == "SubAgentEvent").update(change)
+    (folder / "damaged.json").write_text(json.dumps(export))
+    with pytest.raises(CheckreinError, match="is not a run"):
+        agent.replay_sync(folder / "damaged.json")

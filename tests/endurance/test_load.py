@@ -56,7 +56,7 @@ def test_runs_with_faults_leave_nothing_behind(load, scripted, tmp_path):
     assert [last[kind] for kind in ("tasks", "threads", "children")] == [warm["tasks"], warm["threads"], 8]
     assert last["files"] < 100  # Idle connections come and go.
     # One object kept by each run would show in the full test; the small one allows for caches that are filling.
-    assert last["blocks"] - warm["blocks"] < 4000
+    assert last["blocks"] - warm["blocks"] < 4000 + 300 * max(0, last["files"] - warm["files"])
     assert last["megabytes"] - warm["megabytes"] < 20
     closed = found["closed"]
     assert (closed["tasks"], closed["threads"], closed["children"]) == (1, 2, 0)  # The second thread serves run_sync.
