@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, field
 
 from .errors import SetupError
+from .files.reading import LARGEST_INPUT, read_limited
 
 Opaque = dict[str, Any]
 """Fields that only the provider that made a part can read, such as signatures. They go back to it alone."""
@@ -49,10 +50,7 @@ class Media(_Part, tag="media", frozen=True):
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Media:
         file = Path(path)
-        try:
-            return cls(file.read_bytes(), _mime_type(file.name), file.name)
-        except OSError as error:
-            raise SetupError(f"Cannot read {file}: {error.strerror}.") from None
+        return cls(read_limited(file, LARGEST_INPUT), _mime_type(file.name), file.name)
 
     @classmethod
     def from_url(cls, url: str, mime_type: str | None = None) -> Media:

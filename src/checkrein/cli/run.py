@@ -11,6 +11,7 @@ import msgspec
 
 from ..errors import SetupError
 from ..events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
+from ..files.reading import LARGEST_INPUT, as_text, read_limited, stdin_text
 from ..messages import Media, Message
 from ..result import Result
 from ..stream import Stream
@@ -79,7 +80,7 @@ def _piped(*, patient: bool) -> bool:
 
 
 def _read_stdin() -> str:
-    return _text(sys.stdin.buffer.read(), "stdin").strip() if sys.stdin else ""
+    return stdin_text(sys.stdin.buffer.read).strip() if sys.stdin else ""
 
 
 def _attachment(path: Path) -> str | Media:
@@ -87,14 +88,4 @@ def _attachment(path: Path) -> str | Media:
         return _read_stdin()
     if path.suffix.lower() in (".webp", ".pdf") or str(mimetypes.guess_type(path)[0]).startswith(_BINARY):
         return Media.from_file(path)
-    try:
-        return f"File {path.name}:\n{_text(path.read_bytes(), str(path))}"
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
-
-
-def _text(content: bytes, source: str) -> str:
-    try:
-        return content.decode("utf-8-sig").replace("\r\n", "\n")
-    except UnicodeDecodeError:
-        raise SetupError(f"{source} is not UTF-8 text. Save it as UTF-8.") from None
+    return f"File {path.name}:\n{as_text(read_limited(path, LARGEST_INPUT), path)}"

@@ -11,6 +11,7 @@ from ..errors import JournalError
 from ..events import Recorded, SubAgentEvent
 
 LARGE = 4096
+DEEPEST = 20
 _CLASSES = {name: kind for name, kind in vars(events).items() if isinstance(kind, type) and issubclass(kind, Recorded)}
 
 Blobs = dict[str, bytes]
@@ -57,12 +58,15 @@ def blob_names(body: bytes) -> list[str]:
     return [place["hash"] for place in msgspec.json.decode(body).get("large", ())]
 
 
-def from_data(data: dict[str, Any]) -> Recorded:
+def from_data(data: dict[str, Any], depth: int = 0) -> Recorded:
+    if depth > DEEPEST:
+        raise ValueError(f"its sub-agents are over {DEEPEST} deep")
     kind = _CLASSES.get(data["type"])
     if kind is None:
         raise JournalError(f"The run has a {data['type']!r} event, which this Checkrein does not know. Upgrade.")
     if kind is SubAgentEvent:
-        return SubAgentEvent(data["run_id"], from_data(data["event"]), at=data["at"])
+        run_id, at = msgspec.convert([data["run_id"], data["at"]], tuple[str, float])
+        return SubAgentEvent(run_id, from_data(data["event"], depth + 1), at=at)
     return msgspec.convert(data, kind)
 
 

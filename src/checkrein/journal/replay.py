@@ -55,8 +55,8 @@ def read_recording(path: Path) -> list[e.Recorded]:
         raise SetupError(f"{path} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
     try:
         events = [from_data(event) for event in data["events"]]
-        for state in fold(events).with_descendants():
-            for tool in _Tape(state).server_tools.values():
+        for tape in _StandIn(fold(events)).tapes.values():
+            for tool in tape.server_tools.values():
                 Schema(tool.schema)
         if isinstance(events[0], e.RunStarted):
             return events

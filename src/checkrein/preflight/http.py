@@ -1,6 +1,7 @@
 """The HTTP client of an observation: bounded in bytes, with no redirects, retries or proxies."""
 
 import functools
+import os
 import socket
 import ssl
 from collections.abc import AsyncIterator
@@ -20,8 +21,13 @@ class TooLarge(httpx2.TransportError):
 NETWORK_ERRORS = (httpx2.RequestError, TimeoutError, ssl.SSLError)
 
 
+def socket_share() -> int | None:
+    """The sockets that one client may hold. Requests queue only where they would use up the files that others need."""
+    return os.sysconf("SC_OPEN_MAX") // 4 if os.name == "posix" and os.sysconf("SC_OPEN_MAX") > 0 else None
+
+
 def direct_transport(tls: ssl.SSLContext | None = None) -> httpx2.AsyncHTTPTransport:
-    return httpx2.AsyncHTTPTransport(verify=tls or tls_context(), limits=httpx2.Limits(max_connections=None))
+    return httpx2.AsyncHTTPTransport(verify=tls or tls_context(), limits=httpx2.Limits(max_connections=socket_share()))
 
 
 def bounded_client(transport: httpx2.AsyncBaseTransport, max_bytes: int) -> httpx2.AsyncClient:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from ..errors import FailureKind, ProviderError
+from ..redaction import start_of
 
 _LONGEST_MESSAGE = 2000
 # Searched in order, in the error's code, type and message together.
@@ -53,7 +54,7 @@ def read_failure(payload: Any, status: int | None = None) -> ProviderError:
     message = str(fields.get("message") or fields.get("error") or fields.get("detail") or payload or "no details")
     if generated := fields.get("failed_generation"):
         message += f" The model wrote: {generated}"
-    message = " ".join(message[:_LONGEST_MESSAGE].split())
+    message = " ".join(start_of(message, _LONGEST_MESSAGE).split())
     if status is None:
         codes = (str(fields.get(name)) for name in ("status_code", "code"))
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)

@@ -8,6 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
+from ..redaction import start_of
 from ..schemas import parse_json
 
 Kind = Literal["text", "thinking", "call"]
@@ -112,5 +113,5 @@ def parse_arguments(text: str) -> tuple[dict[str, Any], str | None]:
     try:
         return parse_json(text, dict[str, Any]), None
     except ValueError as error:
-        quoted = text if len(text) <= _QUOTED_CHARS else f"{text[:_QUOTED_CHARS]}..."
+        quoted = text if len(text) <= _QUOTED_CHARS else f"{start_of(text, _QUOTED_CHARS)}..."
         return {}, f"The arguments are not a valid JSON object ({error}). You sent: {quoted}"

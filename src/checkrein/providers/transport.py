@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import aiohttp
 import httpx2
 
-from ..preflight.http import tls_context
+from ..preflight.http import socket_share, tls_context
 from ..settings import Network
 
 _ONE_WRITE = 2**20  # aiohttp warns of a larger body unless it may send it in pieces.
@@ -21,8 +21,8 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
     def __init__(self, network: Network) -> None:
         self._proxies: dict[tuple[str, str], str | None] = {}
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),  # A cap would queue concurrent runs behind each other.
-            timeout=aiohttp.ClientTimeout(connect=network.connect_timeout, sock_read=network.idle_timeout),
+            connector=aiohttp.TCPConnector(limit=socket_share() or 0),
+            timeout=aiohttp.ClientTimeout(sock_connect=network.connect_timeout, sock_read=network.idle_timeout),
             cookie_jar=aiohttp.DummyCookieJar(),
             auto_decompress=False,
             skip_auto_headers=["accept-encoding"],

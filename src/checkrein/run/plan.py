@@ -95,4 +95,5 @@ class Plan:
             if isinstance(error, SetupError) and self.place:
                 error.locate(self.place)
             error.args = (self.secrets.redact(str(error)),)
+            error.__context__ = None  # A library's own error is not redacted.
             raise

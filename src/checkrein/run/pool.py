@@ -94,7 +94,11 @@ class Pool:
         try:
             listed = await together([connection.tools() for connection in live])
             redact, scrub = self._secrets.redact, self._secrets.scrub
-            tools = [replace(tool, description=redact(tool.description)) for tools in listed for tool in tools]
+            tools = [
+                replace(tool, description=redact(tool.description), schema=scrub(tool.schema))
+                for tools in listed
+                for tool in tools
+            ]
             yield tools, {it.server.name: it.offer._replace(definitions=scrub(it.offer.definitions)) for it in live}
         finally:
             await asyncio.gather(*(connection.close() for connection in live))
