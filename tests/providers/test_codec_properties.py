@@ -13,9 +13,10 @@ from checkrein.providers.failures import http_failure
 from checkrein.providers.model import Request
 from checkrein.providers.remote import RemoteModel
 from checkrein.providers.reply import Reply
+from checkrein.providers.streaming import Reader
 from checkrein.redaction import Secrets, StreamRedactor
 from checkrein.settings import Settings
-from tests.support.wire import DIALECTS, calls_in, chunk, fragment, frames, results_in
+from tests.support.wire import DIALECTS, calls_in, chunk, fragment, frames, results_in, sse
 
 values = st.recursive(
     st.none()
@@ -41,10 +42,7 @@ def dialect_of(provider):
 
 def decode(provider, stream) -> Message:
     reply = Reply()
-    feed = dialect_of(provider).decoder(reply)
-    for frame in stream:
-        if isinstance(frame, dict):
-            feed(frame)
+    Reader(dialect_of(provider), reply).take(sse(*stream).encode())
     return reply.conclude(provider, 0)[0]
 
 

@@ -1,14 +1,19 @@
 """What the loop needs of a model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from functools import reduce
+from typing import Any, Protocol, TypeVar, cast
 
 from ..messages import Media, Message
 from ..redaction import Secrets
 from .prices import Pricing
 from .reply import Reply
+
+T = TypeVar("T")
+Memo = dict[Hashable, tuple[Sequence[Message], Any]]
+"""What has been worked out from a conversation's messages, and from which."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +39,16 @@ class Request:
     tool_media: bool = True
     """False once the model has refused media that a tool returned."""
     thread: Thread = field(default_factory=Thread)
+    memo: Memo = field(default_factory=dict, repr=False, compare=False)
+
+    def fold(self, key: Hashable, start: Callable[[], T], add: Callable[[T, Message], T]) -> T:
+        """Fold the messages, going on from the last request's result if they have only been added to since."""
+        seen, value = self.memo.pop(key, ((), None))
+        if not seen or self.messages[: len(seen)] != seen:
+            seen, value = (), start()
+        value = reduce(add, self.messages[len(seen) :], value)
+        self.memo[key] = self.messages, value
+        return cast(T, value)
 
 
 class Connection(Protocol):

@@ -13,6 +13,8 @@ from ..messages import Media
 from ..redaction import Secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
+from .addresses import plain_address, vendor_address
+from .clients import client_sender, sdk_of
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
 from .dialects.gemini import Gemini
@@ -20,10 +22,9 @@ from .dialects.messages import Messages
 from .dialects.responses import Responses
 from .model import Connection
 from .prices import Pricing, fixed_pricing, listed_pricing
-from .senders import client_sender, plain_sender, sdk_of, vendor_sender
 from .streaming import StreamingConnection
 from .table import first_with_key, key_from_environment, split_model
-from .transport import AiohttpTransport
+from .transport import http_sender
 
 _DIALECTS: dict[str, type[Dialect]] = {
     "messages": Messages,
@@ -92,16 +93,16 @@ class RemoteModel:
             await load_off_loop(lambda: self.pricing)
         if self._client is not None:
             secrets.add(*(getattr(self._client, name, None) for name in ("api_key", "auth_token", "aws_secret_key")))
-            yield StreamingConnection(dialect, client_sender(self._client, dialect, network))
+            yield StreamingConnection(dialect, client_sender(self._client, dialect.route, network))
             return
         base_url, key = self._base_url(), self._key()
         secrets.add(key, *url_secrets(base_url or ""))
-        async with AiohttpTransport(network) as transport:
-            if name := self._provider.sdk:
-                sdk = await load_off_loop(lambda: importlib.import_module(name))
-                send = vendor_sender(sdk, transport, dialect, self._settings.base_url, key)
-            else:
-                send = plain_sender(transport, dialect, str(base_url), key)
+        if name := self._provider.sdk:
+            sdk = await load_off_loop(lambda: importlib.import_module(name))
+            address = await vendor_address(sdk, dialect, self._settings.base_url, key)
+        else:
+            address = plain_address(dialect, str(base_url), key)
+        async with http_sender(*address, network) as send:
             yield StreamingConnection(dialect, send)
 
     def _base_url(self) -> str | None:

@@ -7,11 +7,13 @@ from typing import Any, Literal
 
 import msgspec
 
+from ..errors import ProviderError
 from ..messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
 from ..schemas import parse_json
 
 Kind = Literal["text", "thinking", "call"]
 _QUOTED_CHARS = 500
+MOST_PARTS = 10_000
 
 
 @dataclass(slots=True, eq=False)
@@ -34,7 +36,7 @@ class Reply:
         self._on_delta = on_delta
         self.drafts: list[Draft] = []
         self.media: list[Media] = []
-        self.usage: Usage | None = None
+        self._usage: Usage | Callable[[], Usage] | None = None
         self.recorded: Message | None = None
         """In a replay, the whole message."""
         self.usage_is_final = False
@@ -43,14 +45,27 @@ class Reply:
         self.finish: Finish | None = None
         """Set once the provider has said that the reply is over; until then it may be a fragment."""
 
-    def report(self, usage: Usage, *, final: bool = True) -> None:
-        """Counts are running totals, so the latest replaces the rest. Some gateways send zeros for "unknown"."""
-        if usage.input_tokens:
-            self.usage, self.usage_is_final = usage, final
+    @property
+    def usage(self) -> Usage | None:
+        return self._usage() if callable(self._usage) else self._usage
 
-    def open(self, kind: Kind, id: str | None = None, name: str | None = None) -> Draft:
+    def report(self, usage: Usage | Callable[[], Usage], *, final: bool = True) -> None:
+        """Counts are running totals, so the latest replaces the rest. Those on every frame come as a function."""
+        if callable(usage) or usage.input_tokens:  # Some gateways send zeros for "unknown".
+            self._usage, self.usage_is_final = usage, final
+
+    def open(self, kind: Kind, id: object = None, name: object = None) -> Draft:
+        self._make_room()
         self.drafts.append(draft := Draft(kind, str(id or ""), str(name or "")))
         return draft
+
+    def attach(self, media: Media) -> None:
+        self._make_room()
+        self.media.append(media)
+
+    def _make_room(self) -> None:
+        if len(self.drafts) + len(self.media) >= MOST_PARTS:
+            raise ProviderError(f"The reply is over the limit of {MOST_PARTS:,} calls and other parts.")
 
     def current(self, kind: Kind) -> Draft:
         """The part that more text of this kind continues."""
@@ -66,13 +81,6 @@ class Reply:
             if self._on_delta and draft.kind != "call":
                 self._on_delta(draft.kind, piece)
 
-    def say(self, piece: str) -> None:
-        """`write(current("text"), piece)` for text that is not empty, in one step: most frames are just this."""
-        last = self.drafts[-1] if self.drafts else None
-        (last if last and last.kind == "text" and not last.sealed else self.open("text")).pieces.append(piece)
-        if self._on_delta:
-            self._on_delta("text", piece)
-
     def write_arguments(self, draft: Draft, arguments: Any) -> None:
         """Arguments come as JSON text or, from some servers, already parsed."""
         if arguments is not None:
@@ -83,7 +91,7 @@ class Reply:
         if self.recorded and self.finish:
             return self.recorded, self.finish
         parts: list[Part] = []
-        seen: list[object] = []
+        seen: set[bytes] = set()
         numbers = count(last_call_number + 1)
         stopped_early = self.finish in ("length", "refusal")
         for draft in self.drafts:
@@ -92,9 +100,9 @@ class Reply:
                 arguments, problem = parse_arguments(text)
                 # In a reply that was cut off, empty arguments mean "none yet", not "none".
                 unfinished = stopped_early and (problem or not text)
-                identity = (draft.id, draft.index, draft.name, arguments, problem)
+                identity = msgspec.json.encode([draft.id, draft.index, draft.name, arguments, problem], order="sorted")
                 if not unfinished and not (draft.id and identity in seen):  # Some servers send a whole call twice.
-                    seen.append(identity)
+                    seen.add(identity)
                     parts.append(ToolCall(f"call_{next(numbers)}", draft.name, arguments, draft.id, problem, opaque))
             elif text or opaque:
                 parts.append(Text(text, opaque, draft.aside) if draft.kind == "text" else Thinking(text, opaque))

@@ -1,30 +1,29 @@
-"""One attempt at a model request: send it, frame the stream, and decide whether the reply is whole."""
+"""One attempt at a model request: send it, read the stream, and decide whether the reply is whole."""
 
 import asyncio
 import re
-from contextlib import aclosing
+from contextlib import closing
 from typing import Any
 
-import httpx2
 import msgspec
 
 from ..errors import ProviderError
 from ..remote.http import never_sent
+from ..schemas import parse_json
 from .dialects.base import Dialect, Json
-from .failures import http_failure, read_failure
+from .failures import http_failure
+from .framing import Framer
 from .model import Request, ToolSpec
 from .reply import Reply
-from .senders import Send
+from .transport import NOT_CONNECTED, Response, Send
 
-LARGEST_FRAME = 64 * 2**20  # A frame can hold a generated image.
-LARGEST_STREAM = 256 * 2**20
 _LARGEST_ERROR = 2**16
 _USAGE_WAIT = 5.0  # Seconds to wait for usage that trails a finished reply.
 _CLOSE_WAIT = 0.25  # Reading to the end of the body lets the connection be used again.
+_IDLE_CHECKS = 10
 _ENDS_IN_HIGH_SURROGATE = re.compile(r'(?<!\\)\\u[dD][89abAB]\w\w(?=")')
 _BEFORE_LOW_SURROGATE = re.compile(r'(?<=")(?=\\u[dD][c-fC-F])')
-
-_decode = msgspec.json.Decoder().decode
+_NONSENSE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class StreamingConnection:
@@ -37,95 +36,160 @@ class StreamingConnection:
         body = self._dialect.encode(
             request, [self._declared.get(tool) or self._declare(tool) for tool in request.tools]
         )
-        streaming = False
+        network = self._dialect.settings.network
+        reader, streaming = Reader(self._dialect, reply), False
         try:
-            async with asyncio.timeout(self._dialect.settings.network.total_timeout) as deadline:
-                async with aclosing(await self._send(body)) as response:
-                    await _check_start(response)
-                    streaming = True
-                    await _read_frames(response, self._dialect, reply, deadline)
+            async with asyncio.timeout(network.total_timeout) as deadline:
+                with closing(_Watchdog(reader.framer, deadline, network.idle_timeout)) as watchdog:
+                    async with self._send(body) as response:
+                        await _check_start(response)
+                        streaming = True
+                        await reader.read(response, deadline)
         except ProviderError as error:
             # A 500, 502 or 504 can come after the model has run; these others come before.
             turned_away = error.status is not None and (error.status < 500 or error.status in (503, 529))
             reply.may_be_billed = streaming or not turned_away or error.status == 408
             raise
         except Exception as error:  # Each SDK and HTTP library has errors of its own for a broken connection.
-            reply.may_be_billed = streaming or not never_sent(error)
+            reply.may_be_billed = streaming or not (isinstance(error, NOT_CONNECTED) or never_sent(error))
             if reply.finish is None:  # After the provider's end marker, a broken connection loses nothing.
-                raise _connection_failure(error) from None
-        if reply.finish is None:
-            raise ProviderError("The stream ended before the reply did.", kind="transient")
+                raise _timed_out(watchdog.barked) if deadline.expired() else _broken(error) from None
+        reader.check_whole()
 
     def _declare(self, tool: ToolSpec) -> Json:
         return self._declared.setdefault(tool, self._dialect.declaration(tool))
 
 
-def _connection_failure(error: Exception) -> ProviderError:
-    if isinstance(error, TimeoutError):
-        return ProviderError("The reply took longer than network.total_timeout.", kind="transient")
-    # A refused certificate or an oversized frame would only happen again.
-    final = isinstance(error, httpx2.SSEError) or "CERTIFICATE_VERIFY_FAILED" in str(error)
+def _timed_out(silent: bool) -> ProviderError:
+    if silent:
+        return ProviderError("The server went silent for longer than network.idle_timeout.", kind="transient")
+    return ProviderError("The reply took longer than network.total_timeout.")  # A repeat could take as long again.
+
+
+def _broken(error: Exception) -> ProviderError:
     words = f"The connection failed: {str(error).rstrip('.') or type(error).__name__}."
-    return ProviderError(words, kind="permanent" if final else "transient")
+    return ProviderError(words, kind="permanent" if "CERTIFICATE_VERIFY_FAILED" in words else "transient")
 
 
-async def _check_start(response: httpx2.Response) -> None:
+async def _check_start(response: Response) -> None:
     """The status comes first: an error's body is not a stream, whatever its content type says."""
-    content_type = response.headers.get("content-type", "").lower()
-    if response.is_success and content_type.startswith("text/event-stream"):
+    content_type, succeeded = response.headers.get("content-type", "").lower(), 200 <= response.status < 300
+    if succeeded and content_type.startswith("text/event-stream"):
         return
     body = b""
-    async for chunk in response.aiter_bytes():
-        if len(body := body + chunk) > _LARGEST_ERROR:
-            break
-    if not response.is_success:
-        raise http_failure(response.status_code, response.headers, body)
-    if b'"error"' in body:
-        raise http_failure(None, response.headers, body)
+    while len(body) < _LARGEST_ERROR and (chunk := await response.read()):
+        body += chunk
+    if not succeeded or b'"error"' in body:
+        raise http_failure(None if succeeded else response.status, response.headers, body)
     start = " ".join(body[:200].decode(errors="replace").split())
     raise ProviderError(f"Expected an event stream, got {content_type or 'no content type'}. Check base_url. {start}")
 
 
-async def _read_frames(response: httpx2.Response, dialect: Dialect, reply: Reply, deadline: asyncio.Timeout) -> None:
-    response.encoding = "utf-8-sig"  # As the SSE standard says, whatever the header does.
-    feed = dialect.decoder(reply)
-    size, now, mender = 0, asyncio.get_running_loop().time, _SurrogateMender()
-    async for event in httpx2.EventSource(response, max_event_size=LARGEST_FRAME):
-        data = event.data
-        if (size := size + len(data)) > LARGEST_STREAM:
-            raise ProviderError(f"The reply is over the limit of {LARGEST_STREAM >> 20} MiB.")
-        try:
-            if data.startswith("{") or data.lstrip().startswith("{"):
-                frame = mender.decode(data) if mender.held or "\\u" in data else _decode(data)
-                if event.event == "error" or frame.get("error"):
-                    raise read_failure(frame)
+class Reader:
+    """Reads one stream into a reply."""
+
+    def __init__(self, dialect: Dialect, reply: Reply) -> None:
+        self._dialect = dialect
+        self._reply = reply
+        self.framer = Framer()
+        self._decode = dialect.frames.decode
+        self._feed = dialect.decoder(reply)
+        self._done = False
+        self._half_emoji = ""
+
+    async def read(self, response: Response, deadline: asyncio.Timeout) -> None:
+        while chunk := await response.read():
+            self.take(chunk)
+            if self._reply.finish:  # A server that stays open after the reply must not hold the run.
+                _hasten(deadline, _CLOSE_WAIT if self._done else _USAGE_WAIT)
+        self.take(b"")
+
+    def take(self, chunk: bytes) -> None:
+        decode, feed = self._decode, self._feed
+        for name, data in self.framer.feed(chunk):
+            try:
+                if name == "error":
+                    raise http_failure(None, {}, data.encode())
+                try:
+                    frame = decode(data)
+                except msgspec.DecodeError:
+                    if (frame := self._not_a_frame(data)) is None:
+                        continue
+                if frame.error or frame.type == "error" or frame.object == "error":
+                    raise http_failure(None, {}, data.encode())
                 feed(frame)
-            elif event.event == "error":
-                raise read_failure(data)
-            elif data.strip() == "[DONE]" and dialect.ends_on_done and _looks_whole(reply):
-                reply.finish = reply.finish or "stop"
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            words = f"The stream held a frame that makes no sense ({type(error).__name__}: {error}): {data[:200]}"
-            raise ProviderError(words, kind="transient") from None
-        if reply.finish and not deadline.expired():
-            # A server that stays open after the reply must not hold the run.
-            deadline.reschedule(now() + (_CLOSE_WAIT if data == "[DONE]" else _USAGE_WAIT))
+            except _NONSENSE as error:
+                raise _nonsense(error, data) from None
+
+    def _not_a_frame(self, data: str) -> Any:
+        """Data may also be a keep-alive, `[DONE]`, or a frame that has half of an emoji."""
+        if data.lstrip().startswith("{"):
+            return self._decode(self._mended(data))
+        if data.strip() == "[DONE]":
+            self._done = True
+            if self._dialect.ends_on_done and not self._reply.finish:
+                if not _looks_whole(self._reply):
+                    raise _ended_early()
+                self._reply.finish = "stop"
+        return None
+
+    def _mended(self, data: str) -> str:
+        """Gateways written in JavaScript can split an emoji between two frames, leaving neither valid."""
+        if self._half_emoji:
+            data, mended = _BEFORE_LOW_SURROGATE.subn(lambda _: self._half_emoji, data, count=1)
+            self._half_emoji = "" if mended else self._half_emoji
+        if found := _ENDS_IN_HIGH_SURROGATE.search(data):
+            self._half_emoji, data = found[0], data[: found.start()] + data[found.end() :]
+        return data
+
+    def check_whole(self) -> None:
+        if self._reply.finish is None:
+            raise _ended_early()
+        try:  # These fields are kept and sent back, so they must be no deeper than the journal can hold.
+            for draft in self._reply.drafts:
+                if draft.opaque:
+                    parse_json(msgspec.json.encode(draft.opaque).decode())
+        except _NONSENSE as error:
+            raise _nonsense(error, "") from None
+
+
+class _Watchdog:
+    """Ends a request that has gone silent. Setting a timer anew for every chunk would cost more than the chunk."""
+
+    def __init__(self, framer: Framer, deadline: asyncio.Timeout, seconds: float) -> None:
+        self.barked = False
+        self._framer = framer
+        self._deadline = deadline
+        self._interval = seconds / _IDLE_CHECKS
+        self._check(None, 0)
+
+    def _check(self, size_before: int | None, quiet_checks: int) -> None:
+        size = self._framer.size
+        quiet_checks = quiet_checks + 1 if size == size_before else 0
+        self._timer = asyncio.get_running_loop().call_later(self._interval, self._check, size, quiet_checks)
+        if quiet_checks == _IDLE_CHECKS:
+            self.barked = True
+            _hasten(self._deadline, 0)
+
+    def close(self) -> None:
+        self._timer.cancel()
+
+
+def _hasten(deadline: asyncio.Timeout, seconds: float) -> None:
+    when = asyncio.get_running_loop().time() + seconds
+    if not deadline.expired() and when < (deadline.when() or 0):
+        deadline.reschedule(when)
+
+
+def _ended_early() -> ProviderError:
+    return ProviderError("The stream ended before the reply did.", kind="transient")
+
+
+def _nonsense(error: Exception, data: str) -> ProviderError:
+    words = f"The stream held a frame that makes no sense ({type(error).__name__}: {error!s:.200}). {data[:200]}"
+    return ProviderError(words.strip(), kind="transient")
 
 
 def _looks_whole(reply: Reply) -> bool:
     """Something must have been said, and a call that has only its name may have been cut short."""
     return bool(reply.drafts) and all(draft.pieces for draft in reply.drafts if draft.kind == "call")
-
-
-class _SurrogateMender:
-    """Gateways written in JavaScript can split an emoji between two frames, leaving neither valid."""
-
-    held = ""
-
-    def decode(self, data: str) -> Any:
-        if self.held:
-            data, mended = _BEFORE_LOW_SURROGATE.subn(lambda _: self.held, data, count=1)
-            self.held = "" if mended else self.held
-        if found := _ENDS_IN_HIGH_SURROGATE.search(data):
-            self.held, data = found[0], data[: found.start()] + data[found.end() :]
-        return _decode(data)

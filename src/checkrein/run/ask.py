@@ -95,6 +95,7 @@ def _request(run: Run) -> Request:
         max_tokens=plan.model.max_tokens,
         tool_media=state.tool_media,
         thread=run.family.thread,
+        memo=state.conversation.memo,
     )
 
 

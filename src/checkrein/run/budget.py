@@ -100,7 +100,9 @@ def request_size(request: Request, model: Model) -> int:
     tools = [[tool.name, tool.description, tool.schema] for tool in request.tools]
     size = _REQUEST_ALLOWANCE + len(msgspec.json.encode([request.system, tools]))
     size += _TOOLS_ALLOWANCE + _PART_ALLOWANCE * len(tools) if tools else 0
-    return size + sum(_part_size(part, model) for message in request.messages for part in message.content)
+    return size + request.fold(
+        (request_size, model.name), int, lambda total, said: total + sum(_part_size(p, model) for p in said.content)
+    )
 
 
 def _part_size(part: Part, model: Model) -> int:

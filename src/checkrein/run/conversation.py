@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ..events import Cut, ToolFinished
 from ..history import pair_calls
 from ..messages import Message, Text, Thinking, ToolCall, ToolResult
+from ..providers.model import Memo
 
 PAGER = "read_cut_result"
 
@@ -24,6 +25,7 @@ class Conversation:
         self.last_call_number = max(
             (int(number) for number in numbers if re.fullmatch("[0-9]{1,9}", number)), default=0
         )
+        self.memo: Memo = {}
         self._keep_remarks = True
         self._results: dict[str, ToolResult] = {}
         self._prompt_at = self._reply_at = len(self.messages)

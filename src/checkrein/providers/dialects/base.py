@@ -7,21 +7,55 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import msgspec
+from msgspec import Raw, Struct
 
 from ...messages import Media, Message, Text, ToolCall, ToolResult, Usage
 from ...settings import Settings
 from ..model import Request, ToolSpec
-from ..portable import digest, portable_schema
+from ..portable import CallIds, digest, portable_schema
 from ..reply import Reply
 from ..table import Provider
 
 Json = dict[str, Any]
+_MOST_TOKENS = 10**12
+
+
+class Fields(Struct, gc=False):
+    """Part of a frame. What it does not name is skipped, which is much of the speed of decoding."""
+
+
+class Frame(Fields):
+    """Each of these marks an error on some server."""
+
+    error: Any = None
+    type: Any = None
+    object: Any = None
+
+
+class Transcript:
+    """A conversation as the items of a request. All but the last are encoded, and later requests only copy them."""
+
+    def __init__(self, tool_media: bool) -> None:
+        self.tool_media = tool_media
+        self.ids = CallIds()
+        self.encoded: list[Raw] = []
+        self.last: Json = {}
+
+    def add(self, *items: Json) -> None:
+        for item in items:
+            if self.last:
+                self.encoded.append(Raw(msgspec.json.encode(self.last)))
+            self.last = item
+
+    def items(self) -> list[Raw | Json]:
+        return [*self.encoded, self.last] if self.last else []
 
 
 class Dialect(ABC):
     """One wire format, set up for one model. Building it refuses settings that the format cannot carry."""
 
     route: str
+    frames: ClassVar[msgspec.json.Decoder[Any]]
     ends_on_done: ClassVar[bool] = False
     """Whether `[DONE]` ends a reply, for servers that give no finish reason."""
     key_header: ClassVar[tuple[str, str]] = ("authorization", "Bearer {}")
@@ -37,12 +71,23 @@ class Dialect(ABC):
         """A tool's entry in a request."""
 
     @abstractmethod
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        """Add a message's items."""
+
+    @abstractmethod
     def encode(self, request: Request, tools: list[Json]) -> Json:
         """The body of a request, given its tools as declared."""
 
     @abstractmethod
-    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+    def decoder(self, reply: Reply) -> Callable[[Any], None]:
         """A function that takes the frames of one stream, in order, and writes them into `reply`."""
+
+    def transcript(self, request: Request) -> Transcript:
+        def add(transcript: Transcript, message: Message) -> Transcript:
+            self.transcribe(message, transcript)
+            return transcript
+
+        return request.fold((self, request.tool_media), lambda: Transcript(request.tool_media), add)
 
     def declaration(self, tool: ToolSpec) -> Json:
         return self.declare(tool, portable_schema(tool.schema))
@@ -58,11 +103,11 @@ class Dialect(ABC):
         parts = [part for part in message.content if isinstance(part, Media) or (isinstance(part, Text) and part.text)]
         return [Text(_left_out(part)) if isinstance(part, Media) and not self.takes(part) else part for part in parts]
 
-    def result_parts(self, result: ToolResult, request: Request) -> tuple[str, list[Media]]:
+    def result_parts(self, result: ToolResult, transcript: Transcript) -> tuple[str, list[Media]]:
         """A result's text, and the media that this model takes. The text names the rest."""
         if not result.media:
             return result.text or "(empty result)", []
-        taken = [media for media in result.media if request.tool_media and self.takes(media) and not media.url]
+        taken = [media for media in result.media if transcript.tool_media and self.takes(media) and not media.url]
         notes = [_left_out(media) for media in result.media if media not in taken]
         return "\n".join(filter(None, [result.text, *notes])) or "(see the attached media)", taken
 
@@ -94,8 +139,8 @@ def arguments_text(call: ToolCall) -> str:
 
 
 def usage_of(input: Any, output: Any, cached: Any = 0, written: Any = 0, written_1h: Any = 0) -> Usage:
-    """Usage from a server's numbers, which may be null or disagree with each other."""
+    """Usage from a server's numbers, which may be null, be absurd, or disagree with each other."""
     input, output, cached, written, written_1h = (
-        max(0, int(number or 0)) for number in (input, output, cached, written, written_1h)
+        min(max(0, int(number or 0)), _MOST_TOKENS) for number in (input, output, cached, written, written_1h)
     )
     return Usage(max(input, cached + written), output, cached, written, min(written, written_1h))

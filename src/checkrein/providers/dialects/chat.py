@@ -1,7 +1,11 @@
 """OpenAI's Chat Completions, as Mistral, Groq, DeepSeek, Ollama and many other servers speak it."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
+from typing import Any
+
+import msgspec
 
 from ...errors import ProviderError, SetupError
 from ...messages import Media, Message, Text, Thinking
@@ -11,16 +15,57 @@ from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Draft, Reply, parse_arguments
 from ..table import Provider
-from .base import Dialect, Json, arguments_text, media_url, present, usage_of
+from .base import Dialect, Fields, Frame, Json, Transcript, arguments_text, media_url, present, usage_of
 
 # Servers pass on their vendors' own finish reasons, in any letter case.
 _CUT_OFF = re.compile("length|max_|context", re.IGNORECASE)
 _REFUSED = re.compile("filter|safety|refus|sensitive|recitation|block|prohibited|guardrail", re.IGNORECASE)
 _BROKEN = re.compile("error|abort|cancel|time_?out|resource|malformed|fail", re.IGNORECASE)
+_MOST_FALSE_RESTARTS = 32
+
+
+class _Function(Fields):
+    name: Any = None
+    arguments: Any = None
+
+
+class _Fragment(Fields):
+    index: Any = None
+    id: Any = None
+    function: _Function | None = None
+    extra_content: Any = None
+    """Gemini's signature, on this dialect."""
+
+
+class _Delta(Fields):
+    content: Any = None
+    reasoning_content: Any = None
+    reasoning: Any = None
+    reasoning_details: Any = None
+    """OpenRouter's carrier for other vendors' signatures."""
+    refusal: Any = None
+    tool_calls: list[_Fragment] | None = None
+
+
+class _Choice(Fields):
+    delta: _Delta | None = None
+    message: _Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class _Frame(Frame):
+    choices: list[_Choice] | None = None
+    usage: Json | None = None
+    x_groq: Json | None = None
+
+
+_NO_DELTA = _Delta()
 
 
 class ChatCompletions(Dialect):
     route = "/chat/completions"
+    frames = msgspec.json.Decoder(_Frame)
     ends_on_done = True
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
@@ -49,18 +94,18 @@ class ChatCompletions(Dialect):
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", "function": function}
 
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        if message.role == "user":
+            transcript.add(_user(self.user_parts(message)))
+        elif message.role == "tool":
+            transcript.add(*self._results(message, transcript))
+        elif said := self._assistant(message, transcript.ids):
+            transcript.add(said)
+
     def encode(self, request: Request, tools: list[Json]) -> Json:
-        ids = CallIds()
-        messages: list[Json] = [{"role": "system", "content": request.system}] if request.system else []
-        for message in request.messages:
-            if message.role == "user":
-                messages.append(_user(self.user_parts(message)))
-            elif message.role == "tool":
-                messages += self._results(message, request, ids)
-            elif said := self._assistant(message, ids):
-                messages.append(said)
+        system = [{"role": "system", "content": request.system}] if request.system else []
         return self._fixed | present(
-            messages=messages,
+            messages=[*system, *self.transcript(request).items()],
             tools=tools,
             tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
             prompt_cache_key=self.cache_key(request),
@@ -88,16 +133,16 @@ class ChatCompletions(Dialect):
             _return_reasoning(message, said)
         return said
 
-    def _results(self, message: Message, request: Request, ids: CallIds) -> list[Json]:
+    def _results(self, message: Message, transcript: Transcript) -> list[Json]:
         encoded: list[Json] = []
         attached: list[Text | Media] = []
         for result in message.tool_results:
-            text, media = self.result_parts(result, request)
-            encoded.append({"role": "tool", "tool_call_id": ids.of_result(result), "content": text})
+            text, media = self.result_parts(result, transcript)
+            encoded.append({"role": "tool", "tool_call_id": transcript.ids.of_result(result), "content": text})
             attached += [Text(f"Media returned by the tool {result.name}:"), *media] if media else []
         return [*encoded, _user(attached)] if attached else encoded  # Tool messages hold only text.
 
-    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+    def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return _Decoder(reply).feed
 
 
@@ -136,24 +181,19 @@ class _Decoder:
         self._by_index: dict[int | None, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._refused = False
+        self._false_restarts: Counter[Draft] = Counter()
 
-    def feed(self, frame: Json) -> None:
-        reply = self._reply
-        if choices := frame.get("choices"):
-            choice = choices[0]
-            if delta := choice.get("delta"):
-                content = delta.get("content")
-                if len(delta) == 1 and content and type(content) is str:
-                    reply.say(content)
-                else:
-                    self._read_delta(delta)
-            elif (whole := choice.get("message")) and not reply.drafts:  # A gateway that does not really stream.
-                self._read_delta(whole)
-            if reason := choice.get("finish_reason"):
-                self._finish(reason, choice.get("error"))
-        elif frame.get("object") == "error":
-            raise read_failure(frame)
-        if usage := frame.get("usage") or ("x_groq" in frame and (frame["x_groq"] or {}).get("usage")):
+    def feed(self, frame: _Frame) -> None:
+        if frame.choices:
+            choice = frame.choices[0]
+            delta = choice.delta
+            if choice.message and not self._reply.drafts and delta in (None, _NO_DELTA):
+                delta = choice.message  # A gateway that does not really stream.
+            if delta:
+                self._read_delta(delta)
+            if choice.finish_reason:
+                self._finish(choice.finish_reason, choice.error)
+        if usage := frame.usage or (frame.x_groq and frame.x_groq.get("usage")):
             self._read_usage(usage)
 
     def _finish(self, reason: str, error: Json | None) -> None:
@@ -165,27 +205,30 @@ class _Decoder:
             refused = self._refused or _REFUSED.search(reason)
             self._reply.finish = "refusal" if refused else "length" if _CUT_OFF.search(reason) else "stop"
 
-    def _read_delta(self, delta: Json) -> None:
+    def _read_delta(self, delta: _Delta) -> None:
         reply = self._reply
-        for source in ("reasoning_content", "reasoning"):
-            if thought := delta.get(source):
-                self._think(source, thought)
-                break
-        if details := delta.get("reasoning_details"):  # OpenRouter's carrier for other vendors' signatures.
-            reply.current("thinking").opaque.setdefault("details", []).extend(details)
-        content = delta.get("content")
-        chunks: list[Json] = content if isinstance(content, list) else [{"text": content}]
-        for chunk in chunks:
-            if chunk.get("type") == "thinking":
-                draft = self._think("content", "".join(piece.get("text", "") for piece in chunk["thinking"]))
-                draft.opaque |= present(signature=chunk.get("signature"))
-            elif text := chunk.get("text"):
-                reply.write(reply.current("text"), text)
-        if refusal := delta.get("refusal"):
+        if thought := delta.reasoning_content or delta.reasoning:
+            self._think("reasoning_content" if delta.reasoning_content else "reasoning", thought)
+        if delta.reasoning_details:
+            reply.current("thinking").opaque.setdefault("details", []).extend(delta.reasoning_details)
+        if type(delta.content) is list:
+            for chunk in delta.content:
+                self._read_chunk(chunk)
+        elif delta.content:
+            reply.write(reply.current("text"), delta.content)
+        if delta.refusal:
             self._refused = True
-            reply.write(reply.current("text"), refusal)
-        for fragment in delta.get("tool_calls") or ():
-            self._read_call(fragment)
+            reply.write(reply.current("text"), delta.refusal)
+        if delta.tool_calls:
+            for fragment in delta.tool_calls:
+                self._read_call(fragment)
+
+    def _read_chunk(self, chunk: Json) -> None:
+        if chunk.get("type") == "thinking":
+            draft = self._think("content", "".join(piece.get("text", "") for piece in chunk["thinking"]))
+            draft.opaque |= present(signature=chunk.get("signature"))
+        elif text := chunk.get("text"):
+            self._reply.write(self._reply.current("text"), text)
 
     def _think(self, source: str, text: str) -> Draft:
         draft = self._reply.current("thinking")
@@ -193,24 +236,42 @@ class _Decoder:
         self._reply.write(draft, text)
         return draft
 
-    def _read_call(self, fragment: Json) -> None:
-        function = fragment.get("function") or {}
-        index, call_id = fragment.get("index"), fragment.get("id")
-        name, arguments = function.get("name"), function.get("arguments")
+    def _read_call(self, fragment: _Fragment) -> None:
+        index, call_id, function = fragment.index, fragment.id, fragment.function or _Function()
+        name, arguments = function.name, function.arguments
         call = self._by_index.get(index)  # The key None holds the latest call.
         if call_id in self._by_id and (index is None or call):
             call = self._by_id[call_id] if call is None or call.id != call_id else call
-        if call is None or (name and _is_another(call, call_id, name, arguments)):
+        if call is None or (name and self._is_another(call, call_id, name, arguments)):
             call = self._reply.open("call")
             call.index = index
-        elif call.id == call_id and _restarts(call, arguments):
+        elif call.id == call_id and self._restarts(call, arguments):
             call.pieces.clear()  # The same call, sent again without its name.
         call.id, call.name = call.id or str(call_id or ""), call.name or str(name or "")
         self._by_index[index] = self._by_index[None] = call
         if call.id:
             self._by_id[call.id] = call
         self._reply.write_arguments(call, arguments)
-        call.opaque |= present(extra_content=fragment.get("extra_content"))  # Gemini's signature, on this dialect.
+        if fragment.extra_content:
+            call.opaque["extra_content"] = fragment.extra_content
+
+    def _is_another(self, call: Draft, call_id: str | None, name: str, arguments: object) -> bool:
+        """Whether a named fragment opens a new call. Servers omit and reuse both indexes and ids."""
+        if (call_id and call.id and call_id != call.id) or (call.name and name != call.name):
+            return True
+        return self._restarts(call, arguments)
+
+    def _restarts(self, call: Draft, arguments: object) -> bool:
+        """Whether these arguments begin a JSON object although the call already has a whole one."""
+        begins = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip().startswith("{"))
+        # Each check reads all the arguments, and text such as LaTeX is full of "}{".
+        if not (begins and call.pieces) or self._false_restarts[call] >= _MOST_FALSE_RESTARTS:
+            return False
+        if not call.pieces[-1].rstrip().endswith("}"):
+            return False
+        whole = parse_arguments("".join(call.pieces))[1] is None
+        self._false_restarts[call] += not whole
+        return whole
 
     def _read_usage(self, usage: Json) -> None:
         prompt, details = usage.get("prompt_tokens") or 0, usage.get("prompt_tokens_details") or {}
@@ -219,17 +280,3 @@ class _Decoder:
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         counted = usage_of(prompt, output, cached, details.get("cache_write_tokens"))
         self._reply.report(counted, final=self._reply.finish is not None)
-
-
-def _is_another(call: Draft, call_id: str | None, name: str, arguments: object) -> bool:
-    """Whether a named fragment opens a new call. Servers omit and reuse both indexes and ids."""
-    if (call_id and call.id and call_id != call.id) or (call.name and name != call.name):
-        return True
-    return _restarts(call, arguments)
-
-
-def _restarts(call: Draft, arguments: object) -> bool:
-    """Whether these arguments begin a JSON object although the call already has a whole one."""
-    begins = isinstance(arguments, dict) or (isinstance(arguments, str) and arguments.lstrip().startswith("{"))
-    ended = bool(call.pieces) and call.pieces[-1].rstrip().endswith("}")
-    return begins and ended and parse_arguments("".join(call.pieces))[1] is None

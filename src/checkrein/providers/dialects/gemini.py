@@ -4,9 +4,10 @@ import base64
 import re
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 from urllib.parse import quote
 
-from msgspec.structs import replace
+import msgspec
 
 from ...errors import ProviderError
 from ...messages import Media, Message, Text, Thinking, ToolCall, Usage
@@ -15,7 +16,7 @@ from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Reply
 from ..table import Provider
-from .base import Dialect, Json, present, usage_of
+from .base import Dialect, Fields, Frame, Json, Transcript, present, usage_of
 
 _MALFORMED_CALL = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 _BROKEN = ("MALFORMED_RESPONSE", "OTHER")
@@ -24,7 +25,47 @@ _CUT_OFF = ("MAX_TOKENS", "CONTINUATION", "TOO_MANY_TOOL_CALLS")
 _FOREIGN_SIGNATURE = base64.b64encode(b"skip_thought_signature_validator").decode()
 
 
+class _Part(Fields, rename="camel"):
+    text: str | None = None
+    thought: bool | None = None
+    thought_signature: str | None = None
+    function_call: Json | None = None
+    inline_data: Json | None = None
+
+
+class _Content(Fields):
+    parts: list[_Part] | None = None
+
+
+class _Candidate(Fields, rename="camel"):
+    content: _Content | None = None
+    finish_reason: str | None = None
+    finish_message: str | None = None
+
+
+class _Share(Fields, rename="camel"):
+    modality: str | None = None
+    token_count: int | None = None
+
+
+class _Counts(Fields, rename="camel"):
+    prompt_token_count: int | None = None
+    candidates_token_count: int | None = None
+    thoughts_token_count: int | None = None
+    cached_content_token_count: int | None = None
+    prompt_tokens_details: list[_Share] | None = None
+    cache_tokens_details: list[_Share] | None = None
+    candidates_tokens_details: list[_Share] | None = None
+
+
+class _Frame(Frame, rename="camel"):
+    candidates: list[_Candidate] | None = None
+    prompt_feedback: Any = None
+    usage_metadata: _Counts | None = None
+
+
 class Gemini(Dialect):
+    frames = msgspec.json.Decoder(_Frame, strict=False)  # Protobuf's JSON may put a number in quotes.
     key_header = ("x-goog-api-key", "{}")
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
@@ -44,21 +85,19 @@ class Gemini(Dialect):
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
 
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        if message.role == "user":
+            transcript.add({"role": "user", "parts": [_part(part) for part in self.user_parts(message)]})
+        elif message.role == "tool":
+            transcript.add(*self._results(message, transcript))
+        elif message.text or message.tool_calls:
+            transcript.add({"role": "model", "parts": self._model_parts(message, transcript.ids)})
+
     def encode(self, request: Request, tools: list[Json]) -> Json:
-        ids = CallIds()
-        contents: list[Json] = []
-        for message in request.messages:
-            if message.role == "user":
-                parts = [_part(part) for part in self.user_parts(message)]
-                contents.append({"role": "user", "parts": parts})
-            elif message.role == "tool":
-                contents += self._results(message, request, ids)
-            elif message.text or message.tool_calls:
-                contents.append({"role": "model", "parts": self._model_parts(message, ids)})
         mode = {"required": "ANY", "none": "NONE"}.get(request.tool_choice)
         return present(
             systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
-            contents=contents,
+            contents=self.transcript(request).items(),
             tools=[{"functionDeclarations": tools}] if tools else None,
             toolConfig={"functionCallingConfig": {"mode": mode}} if tools and mode else None,
             generationConfig=self._config | present(maxOutputTokens=request.max_tokens),
@@ -81,17 +120,17 @@ class Gemini(Dialect):
             first_call.setdefault("thoughtSignature", _FOREIGN_SIGNATURE)
         return parts
 
-    def _results(self, message: Message, request: Request, ids: CallIds) -> list[Json]:
+    def _results(self, message: Message, transcript: Transcript) -> list[Json]:
         parts: list[Json] = []
         attached: list[Text | Media] = []
         for result in message.tool_results:
-            text, media = self.result_parts(result, request)
+            text, media = self.result_parts(result, transcript)
             # Only images, and only from Gemini 3 on, may sit inside a result.
             inside = [one for one in media if not self._before_3 and one.data and one.mime_type.startswith("image/")]
             if outside := [one for one in media if one not in inside]:
                 attached += [Text(f"Media returned by the tool {result.name}:"), *outside]
             response = present(
-                id=ids.of_result(result),
+                id=transcript.ids.of_result(result),
                 name=portable_name(result.name),
                 response={"output" if result.outcome == "ok" else "error": text},
                 parts=[_part(one) for one in inside],
@@ -99,7 +138,7 @@ class Gemini(Dialect):
             parts.append({"functionResponse": response})
         return [{"role": "user", "parts": each} for each in (parts, [_part(one) for one in attached]) if each]
 
-    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+    def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return partial(_read_frame, reply)
 
 
@@ -111,45 +150,46 @@ def _part(part: Text | Media) -> Json:
     return {"inlineData": {"mimeType": part.mime_type, "data": base64.b64encode(part.data).decode()}}
 
 
-def _read_frame(reply: Reply, frame: Json) -> None:
-    if candidates := frame.get("candidates"):
-        for part in (candidates[0].get("content") or {}).get("parts") or ():
+def _read_frame(reply: Reply, frame: _Frame) -> None:
+    if frame.candidates:
+        candidate = frame.candidates[0]
+        for part in (candidate.content and candidate.content.parts) or ():
             _read_part(reply, part)
-        if reason := candidates[0].get("finishReason"):
-            _finish(reply, reason, candidates[0].get("finishMessage", ""))
-    elif (frame.get("promptFeedback") or {}).get("blockReason"):
+        if candidate.finish_reason:
+            _finish(reply, candidate.finish_reason, candidate.finish_message or "")
+    elif frame.prompt_feedback and frame.prompt_feedback.get("blockReason"):
         reply.finish = "refusal"
-    if (usage := frame.get("usageMetadata")) and "promptTokenCount" in usage:
-        reply.report(_usage(usage), final=reply.finish is not None)
+    if (counts := frame.usage_metadata) and counts.prompt_token_count:
+        reply.report(partial(_usage, counts), final=reply.finish is not None)
 
 
-def _usage(usage: Json) -> Usage:
-    def tokens(details: str, modality: str) -> int:
-        return sum(int(row.get("tokenCount", 0)) for row in usage.get(details) or () if row.get("modality") == modality)
+def _usage(counts: _Counts) -> Usage:
+    def tokens(shares: list[_Share] | None, modality: str) -> int:
+        return sum(share.token_count or 0 for share in shares or () if share.modality == modality)
 
-    output = usage.get("candidatesTokenCount", 0) + usage.get("thoughtsTokenCount", 0)
-    counted = usage_of(usage["promptTokenCount"], output, usage.get("cachedContentTokenCount"))
-    fresh_audio = max(0, tokens("promptTokensDetails", "AUDIO") - tokens("cacheTokensDetails", "AUDIO"))
-    return replace(
+    output = (counts.candidates_token_count or 0) + (counts.thoughts_token_count or 0)
+    counted = usage_of(counts.prompt_token_count, output, counts.cached_content_token_count)
+    fresh_audio = max(0, tokens(counts.prompt_tokens_details, "AUDIO") - tokens(counts.cache_tokens_details, "AUDIO"))
+    return msgspec.structs.replace(
         counted,
         audio_input_tokens=min(fresh_audio, counted.input_tokens - counted.cached_input_tokens),
-        image_output_tokens=min(tokens("candidatesTokensDetails", "IMAGE"), counted.output_tokens),
+        image_output_tokens=min(tokens(counts.candidates_tokens_details, "IMAGE"), counted.output_tokens),
     )
 
 
-def _read_part(reply: Reply, part: Json) -> None:
-    signature = part.get("thoughtSignature")
-    if call := part.get("functionCall"):
+def _read_part(reply: Reply, part: _Part) -> None:
+    signature = part.thought_signature
+    if call := part.function_call:
         draft = reply.open("call", call.get("id"), call.get("name"))
         reply.write_arguments(draft, call.get("args") or {})
-    elif inline := part.get("inlineData"):
-        reply.media.append(Media(base64.b64decode(inline["data"]), inline["mimeType"]))
+    elif inline := part.inline_data:
+        reply.attach(Media(base64.b64decode(inline["data"]), str(inline["mimeType"])))
         return
     else:
         # A signature belongs to the part that carried it, so that part is not merged with its neighbours.
         start = reply.open if signature else reply.current
-        draft = start("thinking" if part.get("thought") else "text")
-        reply.write(draft, part.get("text") or "")
+        draft = start("thinking" if part.thought else "text")
+        reply.write(draft, part.text or "")
     if signature:
         draft.opaque["thoughtSignature"] = signature
         draft.sealed = True

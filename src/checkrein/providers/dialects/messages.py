@@ -3,15 +3,18 @@
 import base64
 import re
 from collections.abc import Callable
+from typing import Any
+
+import msgspec
 
 from ...errors import ProviderError, SetupError
 from ...messages import Finish, Media, Message, Text, Thinking, ToolCall, ToolResult
 from ...settings import Settings
 from ..model import Request, ToolSpec
-from ..portable import CallIds, portable_name
+from ..portable import portable_name
 from ..reply import Draft, Reply
 from ..table import Provider
-from .base import Dialect, Json, present, usage_of
+from .base import Dialect, Fields, Frame, Json, Transcript, present, usage_of
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
@@ -25,8 +28,32 @@ _SMALLEST_BUDGET = 1024
 _CACHED = {"cache_control": {"type": "ephemeral"}}
 
 
+class _Content(Fields):
+    """The start of a block, or more of it, or how the message ended."""
+
+    type: Any = None
+    id: Any = None
+    name: Any = None
+    input: Any = None
+    data: Any = None
+    text: Any = None
+    thinking: Any = None
+    partial_json: Any = None
+    signature: Any = None
+    stop_reason: str | None = None
+
+
+class _Frame(Frame):
+    index: int | None = None
+    delta: _Content = msgspec.field(default_factory=_Content)
+    content_block: _Content | None = None
+    message: Any = None
+    usage: Json | None = None
+
+
 class Messages(Dialect):
     route = "/v1/messages"
+    frames = msgspec.json.Decoder(_Frame)
     key_header = ("x-api-key", "{}")
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
@@ -57,22 +84,23 @@ class Messages(Dialect):
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         return {"name": tool.name, "description": tool.description, "input_schema": schema}
 
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        role = "assistant" if message.role == "assistant" else "user"
+        blocks = self._blocks(message, transcript)
+        if transcript.last.get("role") == role:
+            transcript.last["content"] += blocks
+        elif blocks:
+            transcript.add({"role": role, "content": blocks})
+
     def encode(self, request: Request, tools: list[Json]) -> Json:
-        ids = CallIds()
-        messages: list[Json] = []
-        for message in request.messages:
-            role = "assistant" if message.role == "assistant" else "user"
-            blocks = self._blocks(message, request, ids)
-            if messages and messages[-1]["role"] == role:
-                messages[-1]["content"] += blocks
-            elif blocks:
-                messages.append({"role": role, "content": blocks})
+        transcript = self.transcript(request)
+        last = transcript.last | {"content": list(transcript.last["content"])}
         system: list[Json] = [{"type": "text", "text": request.system}] if request.system else []
         if self.settings.prompt_cache:
             # One mark after what every run shares, and one after this conversation. Marks on blocks, unlike the
             # top-level one, also work through Bedrock and Vertex.
             tools = list(tools)
-            for blocks in (system or tools, messages[-1]["content"]):
+            for blocks in (system or tools, last["content"]):
                 blocks[-1:] = [block | _CACHED for block in blocks[-1:]]
         choice = {"required": "any", "none": "none"}.get(request.tool_choice)
         budget = min(self._budget, (request.max_tokens or 0) - 1)
@@ -80,12 +108,12 @@ class Messages(Dialect):
             max_tokens=request.max_tokens,
             thinking={"type": "enabled", "budget_tokens": budget} if budget >= _SMALLEST_BUDGET else None,
             system=system,
-            messages=messages,
+            messages=[*transcript.encoded, last],
             tools=tools,
             tool_choice={"type": choice} if tools and choice else None,
         )
 
-    def _blocks(self, message: Message, request: Request, ids: CallIds) -> list[Json]:
+    def _blocks(self, message: Message, transcript: Transcript) -> list[Json]:
         own = self.owns(message)
         blocks: list[Json] = []
         for part in self.user_parts(message) if message.role == "user" else message.content:
@@ -98,22 +126,22 @@ class Messages(Dialect):
                 start = {"type": "redacted_thinking"} if redacted else {"type": "thinking", "thinking": part.text}
                 blocks.append(start | part.opaque)
             elif isinstance(part, ToolCall):
-                call_id, name = ids.of_call(part, own=own), portable_name(part.name)
+                call_id, name = transcript.ids.of_call(part, own=own), portable_name(part.name)
                 blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": part.arguments})
             elif isinstance(part, ToolResult):
-                blocks.append(self._result(part, request, ids))
+                blocks.append(self._result(part, transcript))
         return blocks if any("thinking" not in block["type"] for block in blocks) else []
 
-    def _result(self, result: ToolResult, request: Request, ids: CallIds) -> Json:
-        text, media = self.result_parts(result, request)
+    def _result(self, result: ToolResult, transcript: Transcript) -> Json:
+        text, media = self.result_parts(result, transcript)
         return present(
             type="tool_result",
-            tool_use_id=ids.of_result(result),
+            tool_use_id=transcript.ids.of_result(result),
             content=[{"type": "text", "text": text}, *map(_media, media)] if media else text,
             is_error=result.outcome != "ok" or None,
         )
 
-    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+    def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return _Decoder(reply).feed
 
 
@@ -126,51 +154,51 @@ def _media(media: Media) -> Json:
 class _Decoder:
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
-        self._blocks: dict[int, Draft] = {}
+        self._blocks: dict[int | None, Draft] = {}
         self._counts: Json = {}
         self._stop_reason = ""
 
-    def feed(self, frame: Json) -> None:
-        match frame.get("type"):
+    def feed(self, frame: _Frame) -> None:
+        match frame.type:
             case "content_block_delta":
-                if draft := self._blocks.get(frame["index"]):
-                    self._read_delta(draft, frame["delta"])
-            case "content_block_start":
-                self._start_block(frame["index"], frame["content_block"])
+                if draft := self._blocks.get(frame.index):
+                    self._read_delta(draft, frame.delta)
+            case "content_block_start" if frame.content_block:
+                self._start_block(frame.index, frame.content_block)
             case "message_start":
                 if self._blocks:  # A gateway retried on its own; the two replies must not be joined.
                     raise ProviderError("The reply started again half way.", kind="transient")
-                self._read_usage(frame["message"].get("usage"), final=False)
+                self._read_usage(frame.message.get("usage"), final=False)
             case "message_delta":
-                self._read_usage(frame.get("usage"), final=True)
-                self._stop_reason = frame["delta"].get("stop_reason") or self._stop_reason
+                self._read_usage(frame.usage, final=True)
+                self._stop_reason = frame.delta.stop_reason or self._stop_reason
             case "message_stop":
                 if self._stop_reason == "schema_enforcement_failed":
                     raise ProviderError("The tool call did not match its schema.", kind="malformed_call")
                 self._reply.finish = _FINISHES.get(self._stop_reason, "stop")
 
-    def _start_block(self, index: int, block: Json) -> None:
+    def _start_block(self, index: int | None, block: _Content) -> None:
         reply = self._reply
-        match block["type"]:
+        match block.type:
             case "text" | "thinking" as kind:
                 draft = reply.open(kind)
                 self._read_delta(draft, block)
             case "redacted_thinking":
                 draft = reply.open("thinking")
-                draft.opaque["data"] = block["data"]
+                draft.opaque["data"] = block.data
             case "tool_use":
-                draft = reply.open("call", block.get("id"), block.get("name"))
+                draft = reply.open("call", block.id, block.name)
                 draft.index = index
-                reply.write_arguments(draft, block.get("input") or None)  # Gateways may send it whole.
+                reply.write_arguments(draft, block.input or None)  # Gateways may send it whole.
             case _:
                 return
         self._blocks[index] = draft
 
-    def _read_delta(self, draft: Draft, delta: Json) -> None:
-        if piece := delta.get("text") or delta.get("thinking") or delta.get("partial_json"):
+    def _read_delta(self, draft: Draft, delta: _Content) -> None:
+        if piece := delta.text or delta.thinking or delta.partial_json:
             self._reply.write(draft, piece)
-        if signature := delta.get("signature"):
-            draft.opaque["signature"] = signature
+        if delta.signature:
+            draft.opaque["signature"] = delta.signature
 
     def _read_usage(self, usage: Json | None, *, final: bool) -> None:
         if usage:

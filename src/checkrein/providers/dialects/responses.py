@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 from itertools import dropwhile
+from typing import Any
+
+import msgspec
 
 from ...errors import SetupError
 from ...messages import Media, Message, Text, Thinking, ToolCall
@@ -11,7 +14,7 @@ from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Draft, Kind, Reply
 from ..table import Provider
-from .base import Dialect, Json, arguments_text, media_url, present, usage_of
+from .base import Dialect, Frame, Json, Transcript, arguments_text, media_url, present, usage_of
 
 _ITEM_KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
 _DELTA_KINDS: dict[str | None, Kind] = {
@@ -23,8 +26,18 @@ _DELTA_KINDS: dict[str | None, Kind] = {
 }
 
 
+class _Frame(Frame):
+    item_id: Any = None
+    output_index: Any = None
+    delta: Any = None
+    arguments: Any = None
+    item: Any = None
+    response: Any = None
+
+
 class Responses(Dialect):
     route = "/responses"
+    frames = msgspec.json.Decoder(_Frame)
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
         super().__init__(provider, model, settings)
@@ -46,19 +59,18 @@ class Responses(Dialect):
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
         return {"type": "function", **function, "strict": False}  # Strict mode refuses ordinary schemas.
 
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        if message.role == "user":
+            transcript.add({"role": "user", "content": [_input(part) for part in self.user_parts(message)]})
+        elif message.role == "assistant":
+            transcript.add(*self._assistant(message, transcript.ids))
+        else:
+            transcript.add(*self._results(message, transcript))
+
     def encode(self, request: Request, tools: list[Json]) -> Json:
-        ids = CallIds()
-        items: list[Json] = []
-        for message in request.messages:
-            if message.role == "user":
-                items.append({"role": "user", "content": [_input(part) for part in self.user_parts(message)]})
-            elif message.role == "assistant":
-                items += self._assistant(message, ids)
-            else:
-                items += self._results(message, request, ids)
         return self._fixed | present(
             instructions=request.system,
-            input=items,
+            input=self.transcript(request).items(),
             tools=tools,
             tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
             max_output_tokens=request.max_tokens,
@@ -86,20 +98,21 @@ class Responses(Dialect):
         # Reasoning that led to nothing, as in a reply that was cut off, is refused.
         return list(dropwhile(lambda item: item["type"] == "reasoning", reversed(items)))[::-1]
 
-    def _results(self, message: Message, request: Request, ids: CallIds) -> list[Json]:
+    def _results(self, message: Message, transcript: Transcript) -> list[Json]:
         items: list[Json] = []
         attached: list[Text | Media] = []
         for result in message.tool_results:
-            text, media = self.result_parts(result, request)
+            text, media = self.result_parts(result, transcript)
             output: str | list[Json] = text
             if media and self.provider.media_in_results:
                 output = [_input(Text(text)), *map(_input, media)]
             elif media:
                 attached += [Text(f"Media returned by the tool {result.name}:"), *media]
-            items.append({"type": "function_call_output", "call_id": ids.of_result(result), "output": output})
+            call_id = transcript.ids.of_result(result)
+            items.append({"type": "function_call_output", "call_id": call_id, "output": output})
         return [*items, {"role": "user", "content": [_input(part) for part in attached]}] if attached else items
 
-    def decoder(self, reply: Reply) -> Callable[[Json], None]:
+    def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return _Decoder(reply).feed
 
 
@@ -124,25 +137,23 @@ class _Decoder:
         self._items: dict[tuple[Kind, object], Draft] = {}
         self._refused = False
 
-    def feed(self, frame: Json) -> None:
-        event = frame.get("type")
+    def feed(self, frame: _Frame) -> None:
+        event = frame.type
         if kind := _DELTA_KINDS.get(event):
             self._refused |= event == "response.refusal.delta"
-            draft = self._items.get((kind, frame.get("item_id"))) or self._draft(kind, frame, {})
-            self._reply.write(draft, frame["delta"])
+            draft = self._items.get((kind, frame.item_id)) or self._draft(kind, frame, {})
+            self._reply.write(draft, frame.delta)
         elif event in ("response.output_item.added", "response.output_item.done"):
-            self._read_item(frame, frame["item"], whole=event.endswith("done"))
+            self._read_item(frame, frame.item, whole=event.endswith("done"))
         elif event == "response.function_call_arguments.done":
-            self._set_arguments(self._draft("call", frame, {}), frame.get("arguments"))
+            self._set_arguments(self._draft("call", frame, {}), frame.arguments)
         elif event in ("response.completed", "response.incomplete", "response.failed"):
-            self._end(event, frame["response"])
-        elif event == "error":
-            raise read_failure(frame)
+            self._end(event, frame.response)
 
-    def _draft(self, kind: Kind, frame: Json, item: Json) -> Draft:
+    def _draft(self, kind: Kind, frame: _Frame, item: Json) -> Draft:
         """Servers name an item by its id, its call's id or its index, and omit, change or reuse any of them."""
-        call_id, index = item.get("call_id"), frame.get("output_index")
-        names = [name for name in (call_id, item.get("id"), frame.get("item_id")) if name]
+        call_id, index = item.get("call_id"), frame.output_index
+        names = [name for name in (call_id, item.get("id"), frame.item_id) if name]
         names += [index] if index is not None or not names else []
         known = (self._items[kind, name] for name in names if (kind, name) in self._items)
         draft = next((one for one in known if _may_be(one, call_id, index)), None)
@@ -152,11 +163,11 @@ class _Decoder:
         self._items |= {(kind, name): draft for name in names}
         return draft
 
-    def _read_item(self, frame: Json, item: Json, *, whole: bool) -> None:
+    def _read_item(self, frame: _Frame, item: Json, *, whole: bool) -> None:
         if not (kind := _ITEM_KINDS.get(item["type"])):
             return
         draft = self._draft(kind, frame, item)
-        draft.id, draft.name = item.get("call_id") or draft.id, item.get("name") or draft.name
+        draft.id, draft.name = str(item.get("call_id") or draft.id), str(item.get("name") or draft.name)
         draft.aside = item.get("phase") == "commentary"
         if kind == "call" and (whole or item.get("arguments") != "{}"):
             self._set_arguments(draft, item.get("arguments"))
@@ -182,7 +193,7 @@ class _Decoder:
         streamed = {draft.kind for draft in self._reply.drafts}
         for index, item in enumerate(response.get("output") or ()):  # Some gateways put things only in the end.
             if _ITEM_KINDS.get(item["type"]) not in streamed:
-                self._read_item({"output_index": index}, item, whole=True)
+                self._read_item(_Frame(output_index=index), item, whole=True)
             elif (call := self._items.get(("call", item.get("call_id")))) and not call.pieces:
                 self._set_arguments(call, item.get("arguments"))
         if self._refused or (response.get("incomplete_details") or {}).get("reason") == "content_filter":
