@@ -1,9 +1,12 @@
 """Which provider is chosen, where its requests go, and which credentials go with them."""
 
 import json
+import re
 import sys
 import traceback
 
+import anthropic
+import openai
 import pytest
 
 from checkrein import MCP, Agent, Mock, ProviderError, SetupError, TextDelta
@@ -64,12 +67,20 @@ def test_a_model_is_split_at_its_first_slash(named, chosen):
         ({"model": "groq"}, "Set GROQ_API_KEY"),
         ({"model": "groq", "api_key": "two\nlines"}, "line break"),
         ({"model": "groq", "base_url": "localhost:8000"}, "http://"),
+        ({"model": "groq", "api_key": "a-key", "base_url": "http://me:secret@127.0.0.1:9"}, "user and password"),
         ({"api_key": "whose-is-this"}, "need a model"),
     ],
 )
 async def test_a_model_that_cannot_be_reached_is_a_setup_error(settings, words):
     with pytest.raises(SetupError, match=words):
         await Agent(**settings).run("Go.")
+
+
+@pytest.mark.parametrize(("url", "words"), [("127.0.0.1:9", "must start with http"), ("http://127.0.0.1:x", "port")])
+async def test_a_bad_url_in_the_environment_is_a_setup_error(url, words, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    with pytest.raises(SetupError, match=words):
+        await Agent("openai", api_key="a-key").run("Go.")
 
 
 @pytest.mark.usefixtures("every_credential")
@@ -94,6 +105,22 @@ async def test_openais_own_endpoint_gets_the_organisation_from_the_environment(s
     server.play(says("openai", "Hi."))
     await Agent("openai").run("Go.")
     assert server.received[0].headers["openai-organization"] == "planted-OPENAI_ORG_ID"
+
+
+@pytest.mark.usefixtures("every_credential")
+@pytest.mark.parametrize(("provider", "sdk"), [("openai", openai.AsyncOpenAI), ("anthropic", anthropic.AsyncAnthropic)])
+async def test_every_request_is_addressed_and_signed_as_the_vendors_sdk_would(provider, sdk, server, monkeypatch, add):
+    monkeypatch.setenv(f"{provider.upper()}_BASE_URL", f"{server.url}/gateway")
+    async with sdk(api_key="a-key") as client:
+        for agent in (Agent(provider, api_key="a-key", tools=[add]), Agent(provider, client=client, tools=[add])):
+            server.replies += [says(provider, calls=[("a", "add", {"a": 1, "b": 2})]), says(provider, "Hi.")]
+            await agent.run("Go.")
+    of_transport = re.compile("content-length|accept-encoding|connection|.*timeout|.*raw-response")
+    ours, *others = [
+        (request.path, {name: value for name, value in request.headers.items() if not of_transport.fullmatch(name)})
+        for request in server.received
+    ]
+    assert others == [ours] * 3
 
 
 @pytest.mark.parametrize(

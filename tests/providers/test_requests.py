@@ -256,3 +256,17 @@ async def test_cache_reads_and_writes_are_priced_at_their_own_rates(server):
 async def test_no_price_is_invented(model, server):
     server.play(says("groq", "Hi."))
     assert (await agent_on(server, model).run("Go.")).cost_usd is None
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+async def test_a_long_chat_sends_what_a_new_chat_with_its_history_would(provider, server, add):
+    agent = agent_on(server, provider, tools=[add])
+    chat = agent.chat()
+    for prompt in (["One.", PNG], "Two."):
+        server.play(says(provider, "Adding.", ADD, thinking="Hm."), says(provider, "Three."))
+        await chat.send(prompt)
+        chat.push_message({"role": "user", "content": "By the way."})
+    server.play(says(provider, "Hi."))
+    for either in (agent.chat(history=chat.history), chat):
+        await either.send("Last.")
+    assert server.bodies[0] == server.bodies[1]

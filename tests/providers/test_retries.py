@@ -135,3 +135,26 @@ async def test_thinking_that_no_longer_matches_its_conversation_is_dropped_once(
     await chat.send("And again.")
     signed = [any("signature" in item for item in objects(body)) for body in server.bodies[1:]]
     assert signed == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        Reply(b'{"error": {"message": "\xff"}}', 400),
+        failure(400, retry_after="Mon, 01 Jan 10000 00:00:00 GMT"),
+        Reply(json.dumps({"error": {"code": "token count" * 5000}}), 400),
+    ],
+    ids=["not UTF-8", "a date out of range", "a huge code"],
+)
+async def test_an_odd_error_is_still_known_by_its_status(reply, server):
+    server.play(reply)
+    with pytest.raises(ProviderError, match="HTTP 400"):
+        await agent_on(server).run("Go.")
+    assert len(server.received) == 1
+
+
+@pytest.mark.parametrize("delay", ["-5s", "nan"])
+async def test_a_delay_that_is_no_length_of_time_is_no_wait(delay, server):
+    server.play(Reply(json.dumps({"error": {"details": [{"retryDelay": delay}]}}), 429), says("gemini", "Hi."))
+    result = await agent_on(server, "gemini").run("Go.")
+    assert [event.delay for event in result.events if isinstance(event, RequestRetried)] == [0]

@@ -18,6 +18,8 @@ class Reply:
     cut: bool = False  # drop the connection inside the chunked body
     stall: bool = False  # go silent after the body
     split: int | None = None  # a seed for splitting the body at arbitrary bytes
+    then: bytes = b""  # sent after the body, again and again, until the client hangs up
+    pause: float = 0  # seconds between those
 
 
 def failure(status, message="it broke", **headers):
@@ -83,6 +85,8 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in pieces(reply):
             self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))
+        while reply.then and not server.stopping.wait(reply.pause):
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(reply.then), reply.then))
         if reply.stall:
             server.stopping.wait()
         if reply.cut or reply.stall:

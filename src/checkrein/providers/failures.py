@@ -33,7 +33,7 @@ _PERMANENT_IN_STREAM = "invalid|authenticat|permission|not_found|validation|poli
 def http_failure(status: int | None, headers: Mapping[str, str], body: bytes) -> ProviderError:
     try:
         payload = msgspec.json.decode(body)  # Whatever the content type says: several providers mislabel errors.
-    except (msgspec.DecodeError, RecursionError):
+    except (ValueError, RecursionError):
         payload = body.decode(errors="replace")
     error = read_failure(payload, status)
     if (asked := _retry_after(headers)) is not None:
@@ -57,7 +57,7 @@ def read_failure(payload: Any, status: int | None = None) -> ProviderError:
     if status is None:
         codes = (str(fields.get(name)) for name in ("status_code", "code"))
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
-    labels = f"{fields.get('code')} {fields.get('type')}".lower()
+    labels = f"{fields.get('code')} {fields.get('type')}"[:_LONGEST_MESSAGE].lower()
     return ProviderError(
         f"HTTP {status}: {message}" if status else message,
         kind=_kind(status, labels, message.lower()),
@@ -83,13 +83,15 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with contextlib.suppress(KeyError, ValueError):
             return max(0, float(headers[name]) * unit)
-    date = email.utils.parsedate_tz(headers.get("retry-after"))
-    return max(0, email.utils.mktime_tz(date) - time.time()) if date else None
+    if date := email.utils.parsedate_tz(headers.get("retry-after")):
+        with contextlib.suppress(ValueError, OverflowError):
+            return max(0, email.utils.mktime_tz(date) - time.time())
+    return None
 
 
 def _retry_info(details: Any) -> float | None:
     """Google gives its delay in the body."""
     for detail in details if isinstance(details, list) else ():
         with contextlib.suppress(KeyError, TypeError, ValueError):
-            return float(str(detail["retryDelay"]).removesuffix("s"))
+            return max(0, float(str(detail["retryDelay"]).removesuffix("s")))
     return None

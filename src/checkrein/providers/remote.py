@@ -8,12 +8,14 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx2
+
 from ..errors import SetupError
 from ..messages import Media
 from ..redaction import Secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
-from .addresses import plain_address, vendor_address
+from .addresses import Address, plain_address, vendor_address
 from .clients import client_sender, sdk_of
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
@@ -97,13 +99,23 @@ class RemoteModel:
             return
         base_url, key = self._base_url(), self._key()
         secrets.add(key, *url_secrets(base_url or ""))
-        if name := self._provider.sdk:
-            sdk = await load_off_loop(lambda: importlib.import_module(name))
-            address = await vendor_address(sdk, dialect, self._settings.base_url, key)
-        else:
-            address = plain_address(dialect, str(base_url), key)
-        async with http_sender(*address, network) as send:
+        async with http_sender(*await self._address(base_url, key), network) as send:
             yield StreamingConnection(dialect, send)
+
+    async def _address(self, base_url: str | None, key: str | None) -> Address:
+        try:
+            if name := self._provider.sdk:
+                sdk = await load_off_loop(lambda: importlib.import_module(name))
+                address = await vendor_address(sdk, self._dialect, self._settings.base_url, key)
+            else:
+                address = plain_address(self._dialect, str(base_url), key)
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise SetupError(f"The URL or a header for {self.name} is not valid: {error}.") from None
+        if address.url.scheme not in ("http", "https"):
+            raise SetupError(f"{self._provider.url_variable} must start with http:// or https://.")
+        if address.url.userinfo and "authorization" in address.headers:
+            raise SetupError(f"The URL for {self.name} has a user and password, which cannot go with an API key.")
+        return address
 
     def _base_url(self) -> str | None:
         provider = self._provider

@@ -13,7 +13,7 @@ from ..schemas import parse_json
 
 Kind = Literal["text", "thinking", "call"]
 _QUOTED_CHARS = 500
-MOST_PARTS = 10_000
+MOST_PARTS = 100_000
 
 
 @dataclass(slots=True, eq=False)

@@ -10,7 +10,7 @@ import msgspec
 from ..errors import ProviderError
 from ..remote.http import never_sent
 from ..schemas import parse_json
-from .dialects.base import Dialect, Json
+from .dialects.base import Dialect
 from .failures import http_failure
 from .framing import Framer
 from .model import Request, ToolSpec
@@ -21,6 +21,7 @@ _LARGEST_ERROR = 2**16
 _USAGE_WAIT = 5.0  # Seconds to wait for usage that trails a finished reply.
 _CLOSE_WAIT = 0.25  # Reading to the end of the body lets the connection be used again.
 _IDLE_CHECKS = 10
+_MOST_VALUES = 5_000_000
 _ENDS_IN_HIGH_SURROGATE = re.compile(r'(?<!\\)\\u[dD][89abAB]\w\w(?=")')
 _BEFORE_LOW_SURROGATE = re.compile(r'(?<=")(?=\\u[dD][c-fC-F])')
 _NONSENSE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
@@ -30,7 +31,7 @@ class StreamingConnection:
     def __init__(self, dialect: Dialect, send: Send) -> None:
         self._dialect = dialect
         self._send = send
-        self._declared: dict[ToolSpec, Json] = {}
+        self._declared: dict[ToolSpec, msgspec.Raw] = {}
 
     async def respond(self, request: Request, reply: Reply) -> None:
         body = self._dialect.encode(
@@ -56,7 +57,7 @@ class StreamingConnection:
                 raise _timed_out(watchdog.barked) if deadline.expired() else _broken(error) from None
         reader.check_whole()
 
-    def _declare(self, tool: ToolSpec) -> Json:
+    def _declare(self, tool: ToolSpec) -> msgspec.Raw:
         return self._declared.setdefault(tool, self._dialect.declaration(tool))
 
 
@@ -107,6 +108,8 @@ class Reader:
     def take(self, chunk: bytes) -> None:
         decode, feed = self._decode, self._feed
         for name, data in self.framer.feed(chunk):
+            if len(data) > _MOST_VALUES:
+                _refuse_wide_json(data)
             try:
                 if name == "error":
                     raise http_failure(None, {}, data.encode())
@@ -145,6 +148,7 @@ class Reader:
     def check_whole(self) -> None:
         if self._reply.finish is None:
             raise _ended_early()
+        _refuse_wide_json("".join(["".join(draft.pieces) for draft in self._reply.drafts if draft.kind == "call"]))
         try:  # These fields are kept and sent back, so they must be no deeper than the journal can hold.
             for draft in self._reply.drafts:
                 if draft.opaque:
@@ -179,6 +183,12 @@ def _hasten(deadline: asyncio.Timeout, seconds: float) -> None:
     when = asyncio.get_running_loop().time() + seconds
     if not deadline.expired() and when < (deadline.when() or 0):
         deadline.reschedule(when)
+
+
+def _refuse_wide_json(text: str) -> None:
+    """Once decoded, a small value such as `{}` takes tens of times its bytes."""
+    if sum(map(text.count, "{[,")) > _MOST_VALUES:
+        raise ProviderError(f"The reply holds JSON that is over the limit of {_MOST_VALUES:,} brackets and commas.")
 
 
 def _ended_early() -> ProviderError:

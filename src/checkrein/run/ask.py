@@ -3,6 +3,7 @@
 import asyncio
 import random
 import time
+import traceback
 from collections.abc import Callable
 from typing import NoReturn
 
@@ -62,6 +63,8 @@ async def ask_model(run: Run) -> None:
         run.note(RequestFailed("The request was interrupted.", *_settle(run, requested, reply)))
         raise
     except ProviderError as error:
+        traceback.clear_frames(error.__traceback__)  # The error must not keep a flood that it refused in memory.
+        reply.drafts.clear()
         _recover(run, error, _settle(run, requested, reply))
     else:
         if deltas:

@@ -32,6 +32,14 @@ class Conversation:
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the finishing tool."""
 
+    def follow(self, earlier: "Conversation") -> None:
+        """Go on from a chat's last send, whose messages need not be checked or encoded again."""
+        self.messages[:0] = earlier.history()
+        self.before_prompt = tuple(self.messages)
+        self._prompt_at = self._reply_at = len(self.messages)
+        self.whole_results, self.memo = earlier.whole_results, earlier.memo
+        self.last_call_number = max(self.last_call_number, earlier.last_call_number)
+
     def copy(self) -> "Conversation":
         twin = copy.copy(self)
         twin.messages, twin.open_calls = list(self.messages), dict(self.open_calls)

@@ -75,7 +75,7 @@ class Dialect(ABC):
         """Add a message's items."""
 
     @abstractmethod
-    def encode(self, request: Request, tools: list[Json]) -> Json:
+    def encode(self, request: Request, tools: list[Raw]) -> Json:
         """The body of a request, given its tools as declared."""
 
     @abstractmethod
@@ -89,8 +89,8 @@ class Dialect(ABC):
 
         return request.fold((self, request.tool_media), lambda: Transcript(request.tool_media), add)
 
-    def declaration(self, tool: ToolSpec) -> Json:
-        return self.declare(tool, portable_schema(tool.schema))
+    def declaration(self, tool: ToolSpec) -> Raw:
+        return Raw(msgspec.json.encode(self.declare(tool, portable_schema(tool.schema))))
 
     def takes(self, media: Media) -> bool:
         return bool(self._media_types.fullmatch(media.mime_type))

@@ -102,7 +102,7 @@ class ChatCompletions(Dialect):
         elif said := self._assistant(message, transcript.ids):
             transcript.add(said)
 
-    def encode(self, request: Request, tools: list[Json]) -> Json:
+    def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
         system = [{"role": "system", "content": request.system}] if request.system else []
         return self._fixed | present(
             messages=[*system, *self.transcript(request).items()],

@@ -93,7 +93,7 @@ class Gemini(Dialect):
         elif message.text or message.tool_calls:
             transcript.add({"role": "model", "parts": self._model_parts(message, transcript.ids)})
 
-    def encode(self, request: Request, tools: list[Json]) -> Json:
+    def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
         mode = {"required": "ANY", "none": "NONE"}.get(request.tool_choice)
         return present(
             systemInstruction={"parts": [{"text": request.system}]} if request.system else None,
@@ -165,7 +165,7 @@ def _read_frame(reply: Reply, frame: _Frame) -> None:
 
 def _usage(counts: _Counts) -> Usage:
     def tokens(shares: list[_Share] | None, modality: str) -> int:
-        return sum(share.token_count or 0 for share in shares or () if share.modality == modality)
+        return sum(max(0, share.token_count or 0) for share in shares or () if share.modality == modality)
 
     output = (counts.candidates_token_count or 0) + (counts.thoughts_token_count or 0)
     counted = usage_of(counts.prompt_token_count, output, counts.cached_content_token_count)
@@ -185,7 +185,7 @@ def _read_part(reply: Reply, part: _Part) -> None:
     elif inline := part.inline_data:
         reply.attach(Media(base64.b64decode(inline["data"]), str(inline["mimeType"])))
         return
-    else:
+    elif part.text or signature:
         # A signature belongs to the part that carried it, so that part is not merged with its neighbours.
         start = reply.open if signature else reply.current
         draft = start("thinking" if part.thought else "text")

@@ -25,7 +25,7 @@ _FINISHES: dict[str, Finish] = {
 _THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4(-[015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
 _TAKES_EITHER = r"claude-[a-z]+-4-6"
 _SMALLEST_BUDGET = 1024
-_CACHED = {"cache_control": {"type": "ephemeral"}}
+_CACHED: Json = {"cache_control": {"type": "ephemeral"}}
 
 
 class _Content(Fields):
@@ -92,16 +92,15 @@ class Messages(Dialect):
         elif blocks:
             transcript.add({"role": role, "content": blocks})
 
-    def encode(self, request: Request, tools: list[Json]) -> Json:
+    def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
         transcript = self.transcript(request)
-        last = transcript.last | {"content": list(transcript.last["content"])}
-        system: list[Json] = [{"type": "text", "text": request.system}] if request.system else []
-        if self.settings.prompt_cache:
-            # One mark after what every run shares, and one after this conversation. Marks on blocks, unlike the
-            # top-level one, also work through Bedrock and Vertex.
-            tools = list(tools)
-            for blocks in (system or tools, last["content"]):
-                blocks[-1:] = [block | _CACHED for block in blocks[-1:]]
+        # One mark after what every run shares, and one after this conversation. Marks on blocks, unlike the
+        # top-level one, also work through Bedrock and Vertex.
+        mark = _CACHED if self.settings.prompt_cache else {}
+        system = [{"type": "text", "text": request.system} | mark] if request.system else []
+        marked_tools = tools if system or not tools else [*tools[:-1], msgspec.json.decode(tools[-1]) | mark]
+        *blocks, last_block = transcript.last["content"]
+        last = transcript.last | {"content": [*blocks, last_block | mark]}
         choice = {"required": "any", "none": "none"}.get(request.tool_choice)
         budget = min(self._budget, (request.max_tokens or 0) - 1)
         return self._fixed | present(
@@ -109,7 +108,7 @@ class Messages(Dialect):
             thinking={"type": "enabled", "budget_tokens": budget} if budget >= _SMALLEST_BUDGET else None,
             system=system,
             messages=[*transcript.encoded, last],
-            tools=tools,
+            tools=marked_tools,
             tool_choice={"type": choice} if tools and choice else None,
         )
 

@@ -67,7 +67,7 @@ class Responses(Dialect):
         else:
             transcript.add(*self._results(message, transcript))
 
-    def encode(self, request: Request, tools: list[Json]) -> Json:
+    def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
         return self._fixed | present(
             instructions=request.system,
             input=self.transcript(request).items(),
