@@ -279,13 +279,10 @@ def fold(events: Sequence[e.Recorded], earlier: State | None = None, history: Se
     """The state after these events. `earlier` is the state of the chat's send before."""
     if events and isinstance(events[0], e.RunStarted):
         history = events[0].history
+    state = State(Conversation(history))
     if earlier:
-        state = State(
-            Conversation([*earlier.closed_conversation().history(), *history], earlier.conversation.whole_results)
-        )
+        state.conversation.follow(earlier.closed_conversation())
         state.calls.unknown |= earlier.unknown_calls()
-    else:
-        state = State(Conversation(history))
     for event in events:
         state.apply(event)
     return state
