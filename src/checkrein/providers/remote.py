@@ -8,11 +8,15 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx2
+
 from ..errors import SetupError
 from ..messages import Media
 from ..redaction import Secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
+from .addresses import Address, plain_address, vendor_address
+from .clients import client_sender, sdk_of
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
 from .dialects.gemini import Gemini
@@ -20,10 +24,9 @@ from .dialects.messages import Messages
 from .dialects.responses import Responses
 from .model import Connection
 from .prices import Pricing, fixed_pricing, listed_pricing
-from .senders import client_sender, plain_sender, sdk_of, vendor_sender
 from .streaming import StreamingConnection
 from .table import first_with_key, key_from_environment, split_model
-from .transport import AiohttpTransport
+from .transport import http_sender
 
 _DIALECTS: dict[str, type[Dialect]] = {
     "messages": Messages,
@@ -92,17 +95,27 @@ class RemoteModel:
             await load_off_loop(lambda: self.pricing)
         if self._client is not None:
             secrets.add(*(getattr(self._client, name, None) for name in ("api_key", "auth_token", "aws_secret_key")))
-            yield StreamingConnection(dialect, client_sender(self._client, dialect, network))
+            yield StreamingConnection(dialect, client_sender(self._client, dialect.route, network))
             return
         base_url, key = self._base_url(), self._key()
         secrets.add(key, *url_secrets(base_url or ""))
-        async with AiohttpTransport(network) as transport:
+        async with http_sender(*await self._address(base_url, key), network) as send:
+            yield StreamingConnection(dialect, send)
+
+    async def _address(self, base_url: str | None, key: str | None) -> Address:
+        try:
             if name := self._provider.sdk:
                 sdk = await load_off_loop(lambda: importlib.import_module(name))
-                send = vendor_sender(sdk, transport, dialect, self._settings.base_url, key)
+                address = await vendor_address(sdk, self._dialect, self._settings.base_url, key)
             else:
-                send = plain_sender(transport, dialect, str(base_url), key)
-            yield StreamingConnection(dialect, send)
+                address = plain_address(self._dialect, str(base_url), key)
+        except (httpx2.InvalidURL, ValueError) as error:
+            raise SetupError(f"The URL or a header for {self.name} is not valid: {error}.") from None
+        if address.url.scheme not in ("http", "https"):
+            raise SetupError(f"{self._provider.url_variable} must start with http:// or https://.")
+        if address.url.userinfo and "authorization" in address.headers:
+            raise SetupError(f"The URL for {self.name} has a user and password, which cannot go with an API key.")
+        return address
 
     def _base_url(self) -> str | None:
         provider = self._provider

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from ..events import Cut, ToolFinished
 from ..history import pair_calls
 from ..messages import Message, Text, Thinking, ToolCall, ToolResult
+from ..providers.model import Memo
 
 PAGER = "read_cut_result"
 
@@ -24,11 +25,20 @@ class Conversation:
         self.last_call_number = max(
             (int(number) for number in numbers if re.fullmatch("[0-9]{1,9}", number)), default=0
         )
+        self.memo: Memo = {}
         self._keep_remarks = True
         self._results: dict[str, ToolResult] = {}
         self._prompt_at = self._reply_at = len(self.messages)
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the finishing tool."""
+
+    def follow(self, earlier: "Conversation") -> None:
+        """Go on from a chat's last send, whose messages need not be checked or encoded again."""
+        self.messages[:0] = earlier.history()
+        self.before_prompt = tuple(self.messages)
+        self._prompt_at = self._reply_at = len(self.messages)
+        self.whole_results, self.memo = earlier.whole_results, earlier.memo
+        self.last_call_number = max(self.last_call_number, earlier.last_call_number)
 
     def copy(self) -> "Conversation":
         twin = copy.copy(self)
