@@ -10,7 +10,7 @@ import pytest
 from tests.support.needs import ROOT
 
 SOURCE = ROOT / "src"
-VOCABULARY = "checkrein.messages checkrein.events checkrein.errors"
+VOCABULARY = "checkrein.messages checkrein.events checkrein.errors checkrein.reading"
 SDKS = "anthropic openai google.genai mcp mcp_types a2a"
 HEAVY = f"{SDKS} aiohttp httpx2 pydantic msgspec jsonschema_rs genai_prices opentelemetry prompt_toolkit ruamel asyncio"
 
@@ -48,7 +48,8 @@ def test_imports_are_found_in_functions_and_under_type_checking():
 
 @pytest.mark.parametrize("part", [VOCABULARY, "checkrein.preflight"])
 def test_the_vocabulary_and_preflight_import_nothing_else_of_ours(part):
-    assert imports(by=part, of="checkrein") == imports(by=part, of=part)
+    only_for_typing = {("checkrein.errors", "checkrein.result.Result")}  # `error.result`
+    assert imports(by=part, of="checkrein") - only_for_typing == imports(by=part, of=part)
 
 
 def test_the_loop_imports_no_sdk_and_no_dialect():

@@ -36,7 +36,7 @@ from .run.verdict import check_guardrails
 from .settings import Limits, Network, Settings
 from .skills import SkillPaths
 from .stream import Stream
-from .threads import run_blocking
+from .threads import blocking, run_blocking
 
 T = TypeVar("T")
 
@@ -150,9 +150,7 @@ class Agent(Generic[OutputT]):
     async def run(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
         return await execute(self._new_run(prompt, run_id))
 
-    def run_sync(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
-        """`run` for blocking code. It also works where an event loop is running, as in a notebook."""
-        return run_blocking(self.run(prompt, run_id=run_id))
+    run_sync = blocking(run)
 
     def stream(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Stream[OutputT]:
         return Stream(self._new_run(prompt, run_id), execute)
@@ -165,8 +163,7 @@ class Agent(Generic[OutputT]):
         """Go on with a saved run; if it is finished, give its result."""
         return await execute(self._saved_run(run_id))
 
-    def resume_sync(self, run_id: str) -> Result[OutputT]:
-        return run_blocking(self.resume(run_id))
+    resume_sync = blocking(resume)
 
     def resume_stream(self, run_id: str) -> Stream[OutputT]:
         return Stream(self._saved_run(run_id), execute)
@@ -175,14 +172,12 @@ class Agent(Generic[OutputT]):
         """Approve a call or an escalated answer, or `answer` a question. The next resume acts on it."""
         await saved.approve(self._journal, run_id, call, answer, self._plan.secrets)
 
-    def approve_sync(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
-        run_blocking(self.approve(run_id, call, answer=answer))
+    approve_sync = blocking(approve)
 
     async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
         await saved.deny(self._journal, run_id, call, reason, self._plan.secrets)
 
-    def deny_sync(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
-        run_blocking(self.deny(run_id, call, reason=reason))
+    deny_sync = blocking(deny)
 
     async def resolve(
         self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
@@ -190,10 +185,7 @@ class Agent(Generic[OutputT]):
         """Say what became of a call that was in flight at a crash: it `happened`, may be retried, or aborts the run."""
         await saved.resolve(self._journal, run_id, call, outcome, result, self._plan.secrets)
 
-    def resolve_sync(
-        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
-    ) -> None:
-        run_blocking(self.resolve(run_id, call, outcome=outcome, result=result))
+    resolve_sync = blocking(resolve)
 
     def export(self, run_id: str, path: str | os.PathLike[str]) -> None:
         """Write a saved run to one file, for `replay`."""
@@ -207,8 +199,7 @@ class Agent(Generic[OutputT]):
 
         return await replay(self._plan, read_recording(Path(path)))
 
-    def replay_sync(self, path: str | os.PathLike[str]) -> Result[OutputT]:
-        return run_blocking(self.replay(path))
+    replay_sync = blocking(replay)
 
     @property
     def _journal(self) -> Address:
@@ -227,8 +218,7 @@ class Agent(Generic[OutputT]):
             async with self._plan.pool.open_tools() as (tools, _):
                 return [*visible(tools, self.settings.depth_limit).values(), *filter(None, [self._plan.finishing.tool])]
 
-    def offered_tools_sync(self) -> list[ToolSpec]:
-        return run_blocking(self.offered_tools())
+    offered_tools_sync = blocking(offered_tools)
 
     async def check_guardrails(self, text: str) -> Verdict:
         """What this agent's guardrails make of a text. Judges are really asked, within the agent's limits."""
@@ -239,8 +229,7 @@ class Agent(Generic[OutputT]):
         except LimitHit as hit:
             raise SetupError(hit.reason) from None
 
-    def check_guardrails_sync(self, text: str) -> Verdict:
-        return run_blocking(self.check_guardrails(text))
+    check_guardrails_sync = blocking(check_guardrails)
 
     def determine_status(self, text: str = "", *, completed: bool = False, confidence: float | None = None) -> Status:
         """The status of an answer, before guardrails and retries.

@@ -27,7 +27,7 @@ from .run.loop import execute
 from .run.plan import Plan
 from .run.state import State, fold
 from .stream import Stream
-from .threads import run_blocking
+from .threads import blocking, run_blocking
 
 
 class Chat(Generic[OutputT]):
@@ -70,8 +70,7 @@ class Chat(Generic[OutputT]):
     async def send(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
         return await self._execute(Run(self._plan, prompt, run_id))
 
-    def send_sync(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
-        return run_blocking(self.send(prompt, run_id=run_id))
+    send_sync = blocking(send)
 
     def stream(self, prompt: Prompt, *, run_id: str | None = None) -> Stream[OutputT]:
         return Stream(Run(self._plan, prompt, run_id), self._execute)
@@ -83,8 +82,7 @@ class Chat(Generic[OutputT]):
         """Go on with the send that is unfinished."""
         return await self._execute(self._resumed())
 
-    def resume_sync(self) -> Result[OutputT]:
-        return run_blocking(self.resume())
+    resume_sync = blocking(resume)
 
     def _resumed(self) -> Run:
         if not self.unfinished_run:

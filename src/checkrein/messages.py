@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 from msgspec import Struct, field
 
 from .errors import SetupError
-from .files.reading import LARGEST_INPUT, read_limited
+from .reading import LARGEST_INPUT, read_limited
 
 Opaque = dict[str, Any]
 """Fields that only the provider that made a part can read, such as signatures. They go back to it alone."""

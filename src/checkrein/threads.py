@@ -4,13 +4,15 @@ import asyncio
 import concurrent.futures
 import contextlib
 import contextvars
+import functools
 import inspect
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 T = TypeVar("T")
+P = ParamSpec("P")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
@@ -46,7 +48,7 @@ async def in_thread(function: Callable[[], T]) -> T:
 
 
 async def load_off_loop(load: Callable[[], T]) -> T:
-    """Run slow imports in a thread, one at a time. An SDK takes a second or more, and would stall every other task."""
+    """Run slow imports in a thread, one at a time. An SDK can take a second, and would stall every other task."""
 
     def alone() -> T:
         with _import_lock:
@@ -77,6 +79,16 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         finished.wait()
         raise
     return started.result().result()
+
+
+def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:
+    """The `_sync` twin of a coroutine method."""
+
+    @functools.wraps(method)
+    def twin(*args: P.args, **kwargs: P.kwargs) -> T:
+        return run_blocking(method(*args, **kwargs))
+
+    return twin
 
 
 def _background_loop() -> asyncio.AbstractEventLoop:

@@ -10,6 +10,7 @@ import openai
 import pytest
 
 from checkrein import MCP, Agent, Mock, ProviderError, SetupError, TextDelta
+from checkrein.providers.table import split_model
 from tests.support.calling import make_calls
 from tests.support.server import failure
 from tests.support.wire import PROVIDERS, agent_on, chunk, says, sse
@@ -110,12 +111,14 @@ async def test_openais_own_endpoint_gets_the_organisation_from_the_environment(s
 @pytest.mark.usefixtures("every_credential")
 @pytest.mark.parametrize(("provider", "sdk"), [("openai", openai.AsyncOpenAI), ("anthropic", anthropic.AsyncAnthropic)])
 async def test_every_request_is_addressed_and_signed_as_the_vendors_sdk_would(provider, sdk, server, monkeypatch, add):
+    async with sdk(api_key="a-key") as client:
+        assert str(client.base_url).rstrip("/") == split_model(provider)[0].base_url
     monkeypatch.setenv(f"{provider.upper()}_BASE_URL", f"{server.url}/gateway")
     async with sdk(api_key="a-key") as client:
         for agent in (Agent(provider, api_key="a-key", tools=[add]), Agent(provider, client=client, tools=[add])):
             server.replies += [says(provider, calls=[("a", "add", {"a": 1, "b": 2})]), says(provider, "Hi.")]
             await agent.run("Go.")
-    of_transport = re.compile("content-length|accept-encoding|connection|.*timeout|.*raw-response")
+    of_transport = re.compile("content-length|accept.*|connection|user-agent|x-stainless-.*")
     ours, *others = [
         (request.path, {name: value for name, value in request.headers.items() if not of_transport.fullmatch(name)})
         for request in server.received

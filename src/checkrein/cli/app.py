@@ -369,7 +369,7 @@ def schema() -> None:
 @app.command()
 def demo() -> None:
     """Watch the loop work, with no key and no network."""
-    from ..demo.scenes import play
+    from .demo import play
 
     raise typer.Exit(play())
 

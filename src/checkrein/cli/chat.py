@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import CheckreinError
-from ..files.reading import stdin_text
+from ..reading import stdin_text
 from ..stream import Stream
 from ..terminal import inert
 from .journals import journal_option

@@ -8,17 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..temporal import TemporalAgent, serve  # isort: skip  # First, to say what to install.
-from temporalio.api.taskqueue.v1 import TaskQueue
-from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
-
 from ..errors import SetupError
 from ..files.agent_file import offline
 from ..journal.address import Address, Postgres
 from ..journal.origin import is_python_name
 from ..journal.store import summary
 from ..journal.submissions import Assignment, assignment
-from ..temporal.connection import TIMEOUT, connect, explained
+from ..temporal import TemporalAgent, serve
+from ..temporal.connection import connect
 from ..temporal.following import RemoteStream
 from ..temporal.workflow import DEFAULT_QUEUE
 from ..terminal import inert, inert_json
@@ -64,7 +61,8 @@ class Cluster(NamedTuple):
         return self.by_name(journal, to)
 
     def present(self, remote: TemporalAgent[Any], stream: RemoteStream[Any], *, as_json: bool) -> int:
-        _warn_if_unserved(remote)
+        if not remote.has_workers_sync():
+            print("No worker serves the task queue. The run waits for one.", file=sys.stderr)
         if not self.detach:
             return present(stream, remote._journal, as_json=as_json, resume_options=self.options)
         run_blocking(stream.detach())
@@ -76,19 +74,6 @@ class Cluster(NamedTuple):
         status = in_journal(journal, partial(summary, run_id=run_id))["status"]
         waits = status in ("queued", "running", "interrupted", "paused")
         print(f"The run is {status}{'; a worker has yet to hear' * waits}.", file=sys.stderr)
-
-
-def _warn_if_unserved(remote: TemporalAgent[Any]) -> None:
-    async def pollers() -> int:
-        client = await remote._connected()
-        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=TaskQueue(name=remote._to.task_queue))
-        with explained(client):
-            return len((await client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers)
-
-    if not run_blocking(pollers()):
-        print(
-            inert(f"No worker serves the task queue {remote._to.task_queue}. The run waits for one."), file=sys.stderr
-        )
 
 
 class _Inert(logging.Formatter):

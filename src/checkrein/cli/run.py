@@ -11,9 +11,9 @@ import msgspec
 
 from ..errors import SetupError
 from ..events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
-from ..files.reading import LARGEST_INPUT, as_text, read_limited, stdin_text
 from ..journal.address import Address
 from ..messages import Media, Message
+from ..reading import LARGEST_INPUT, as_text, read_limited, stdin_text
 from ..result import Result
 from ..terminal import inert_json
 from .journals import journal_option

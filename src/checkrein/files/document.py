@@ -10,8 +10,8 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from ..errors import Location, SetupError
+from ..reading import read_json, read_limited
 from ..validation import setting_name
-from .reading import read_json, read_limited
 
 MOST_VALUES = 50_000  # Counted with aliases expanded. Text counts once more for every 100 characters.
 DEEPEST = 100

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from ..errors import SetupError
+from ..reading import read_json
 from ..redaction import SHORTEST_SECRET, command_secrets, sounds_secret, well_formed
-from .reading import read_json
 
 MOST_SECRETS = 100
 _TOKEN_LIKE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.=+-]{20,}")

@@ -12,13 +12,13 @@ from typing import Any
 import msgspec
 
 from .. import events as e
+from ..atomic import write_atomically
 from ..errors import CheckreinError, ProviderError, ReplayMismatch, SetupError
-from ..files.atomic import write_atomically
-from ..files.reading import read_json
 from ..history import dump_history
 from ..messages import Message
 from ..providers.model import Request
 from ..providers.reply import Reply
+from ..reading import read_json
 from ..result import Result
 from ..run.ask import describe_request
 from ..run.budget import LimitHit

@@ -5,6 +5,7 @@ import ipaddress
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Annotated
 from urllib.parse import urlsplit
 
@@ -34,6 +35,7 @@ class Price(Options):
 class Pricing:
     cost_at: Callable[[Usage, datetime], float]
     context_window: int = _LARGEST_CONTEXT
+    varies_in_time: bool = False
 
     def cost(self, usage: Usage) -> float:
         return self.cost_at(usage, datetime.now(UTC))
@@ -48,10 +50,11 @@ class Pricing:
         inputs = [fresh, Usage(input_tokens, 0, input_tokens), Usage(input_tokens, 0, 0, input_tokens)]
         inputs.append(Usage(input_tokens, audio_input_tokens=input_tokens))
         outputs = [Usage(input_tokens, _MILLION), Usage(input_tokens, _MILLION, image_output_tokens=_MILLION)]
-        times = [now, now + timedelta(seconds=within_seconds)]
+        times = [now, now + timedelta(seconds=within_seconds)] if self.varies_in_time else [now]
+        cost_at = cache(self.cost_at)
         return (
-            max(self.cost_at(usage, at) for usage in inputs for at in times),
-            max(self.cost_at(usage, at) - self.cost_at(fresh, at) for usage in outputs for at in times) / _MILLION,
+            max(cost_at(usage, at) for usage in inputs for at in times),
+            max(cost_at(usage, at) - cost_at(fresh, at) for usage in outputs for at in times) / _MILLION,
         )
 
 
@@ -97,7 +100,7 @@ def listed_pricing(model: str, price_list: str | None, url: str | None) -> Prici
         )
         return float(listed.calc_price(counts, provider, genai_request_timestamp=at).total_price)
 
-    return Pricing(cost_at, listed.context_window or _LARGEST_CONTEXT)
+    return Pricing(cost_at, listed.context_window or _LARGEST_CONTEXT, isinstance(listed.prices, list))
 
 
 def _is_local(url: str) -> bool:

@@ -1,6 +1,5 @@
 """A model behind an HTTP API."""
 
-import importlib
 import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,7 +14,7 @@ from ..messages import Media
 from ..redaction import Secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
-from .addresses import Address, plain_address, vendor_address
+from .addresses import headers_from_environment, request_headers, request_url
 from .clients import client_sender, sdk_of
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
@@ -62,7 +61,7 @@ class RemoteModel:
                 raise SetupError("client has its own base_url and api_key. Set them there.")
             if provider.dialect not in _SDK_DIALECTS[sdk_of(client)]:
                 raise SetupError(f"A client of the `{sdk_of(client)}` SDK cannot speak to {provider.name}.")
-        elif not (settings.base_url or provider.base_url or provider.sdk):
+        elif not (settings.base_url or provider.base_url):
             raise SetupError(
                 f"{provider.name} needs a base_url, such as 'http://localhost:8000/v1'.", setting=("model",)
             )
@@ -98,32 +97,31 @@ class RemoteModel:
             yield StreamingConnection(dialect, client_sender(self._client, dialect.route, network))
             return
         base_url, key = self._base_url(), self._key()
-        secrets.add(key, *url_secrets(base_url or ""))
-        async with http_sender(*await self._address(base_url, key), network) as send:
+        secrets.add(key, *url_secrets(base_url))
+        async with http_sender(*self._address(base_url, key), network) as send:
             yield StreamingConnection(dialect, send)
 
-    async def _address(self, base_url: str | None, key: str | None) -> Address:
+    def _address(self, base_url: str, key: str | None) -> tuple[httpx2.URL, dict[str, str]]:
         try:
-            if name := self._provider.sdk:
-                sdk = await load_off_loop(lambda: importlib.import_module(name))
-                address = await vendor_address(sdk, self._dialect, self._settings.base_url, key)
-            else:
-                address = plain_address(self._dialect, str(base_url), key)
-        except (httpx2.InvalidURL, ValueError) as error:
-            raise SetupError(f"The URL or a header for {self.name} is not valid: {error}.") from None
-        if address.url.scheme not in ("http", "https"):
+            url = request_url(self._dialect, base_url)
+        except httpx2.InvalidURL as error:
+            raise SetupError(f"The URL for {self.name} is not valid: {error}.") from None
+        headers = request_headers(self._dialect, key)
+        if not self._settings.base_url:
+            headers |= headers_from_environment(self._provider)
+        if url.scheme not in ("http", "https"):
             raise SetupError(f"{self._provider.url_variable} must start with http:// or https://.")
-        if address.url.userinfo and "authorization" in address.headers:
+        if url.userinfo and "authorization" in headers:
             raise SetupError(f"The URL for {self.name} has a user and password, which cannot go with an API key.")
-        return address
+        return url, headers
 
-    def _base_url(self) -> str | None:
+    def _base_url(self) -> str:
         provider = self._provider
         named = os.environ.get(provider.url_variable or "", "").strip()
-        if named and "://" not in named:  # OLLAMA_HOST is often a bare host.
+        if named and "://" not in named and not provider.hosted:  # OLLAMA_HOST is often a bare host.
             default_port = urlsplit(provider.base_url or "").port
             named = f"http://{named}" + (f":{default_port}" if default_port and ":" not in named else "")
-        return self._settings.base_url or named or provider.base_url
+        return self._settings.base_url or named or provider.base_url or ""
 
     def _key(self) -> str | None:
         """Read when a connection opens, so that an agent can be built and inspected without one."""

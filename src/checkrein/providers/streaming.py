@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from ..errors import ProviderError
+from ..redaction import start_of
 from ..remote.http import never_sent
 from ..schemas import parse_json
 from .dialects.base import Dialect
@@ -82,7 +83,7 @@ async def _check_start(response: Response) -> None:
         body += chunk
     if not succeeded or b'"error"' in body:
         raise http_failure(None if succeeded else response.status, response.headers, body)
-    start = " ".join(body[:200].decode(errors="replace").split())
+    start = " ".join(start_of(body.decode(errors="replace"), 200).split())
     raise ProviderError(f"Expected an event stream, got {content_type or 'no content type'}. Check base_url. {start}")
 
 
@@ -196,8 +197,8 @@ def _ended_early() -> ProviderError:
 
 
 def _nonsense(error: Exception, data: str) -> ProviderError:
-    words = f"The stream held a frame that makes no sense ({type(error).__name__}: {error!s:.200}). {data[:200]}"
-    return ProviderError(words.strip(), kind="transient")
+    words = f"The stream held a frame that makes no sense ({type(error).__name__}: {start_of(str(error), 200)}). "
+    return ProviderError((words + start_of(data, 200)).strip(), kind="transient")
 
 
 def _looks_whole(reply: Reply) -> bool:

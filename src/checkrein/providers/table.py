@@ -24,8 +24,11 @@ class Provider:
     """The variable through which the vendor's SDK takes a base URL."""
     version_path: str = ""
     """What the vendor's SDK puts between the base URL and the route."""
-    sdk: Literal["anthropic", "openai"] | None = None
-    """The vendor's own SDK. No other vendor's requests go through it, so it cannot leak its settings to them."""
+    headers: tuple[tuple[str, str], ...] = ()
+    header_variables: tuple[tuple[str, str], ...] = ()
+    """Headers that the vendor's SDK fills in from the environment."""
+    headers_variable: str | None = None
+    """Where it finds more, as lines of `name: value`."""
     price_list: str | None = None
     media_types: str = IMAGES
     text_only_models: str = "(?!)"
@@ -51,8 +54,10 @@ PROVIDERS = (
         dialect="messages",
         key_variables=("ANTHROPIC_API_KEY",),
         default_model="claude-sonnet-5-6",
+        base_url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
-        sdk="anthropic",
+        headers=(("anthropic-version", "2023-06-01"),),
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
         price_list="anthropic",
         most_image_tokens=5000,  # It scales larger images down.
         reasoning_models=r"claude-[a-z]+-(4-[7-9]|[5-9])\b",
@@ -64,8 +69,10 @@ PROVIDERS = (
         dialect="responses",
         key_variables=("OPENAI_API_KEY",),
         default_model="gpt-6.2-sol",
+        base_url="https://api.openai.com/v1",
         url_variable="OPENAI_BASE_URL",
-        sdk="openai",
+        header_variables=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
+        headers_variable="OPENAI_CUSTOM_HEADERS",
         price_list="openai",
         reasoning_models=r"^(gpt-[5-9]|o\d)",
         media_types=f"{IMAGES}|application/pdf",

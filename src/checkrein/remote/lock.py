@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..atomic import write_atomically
 from ..errors import DefinitionsChanged, SetupError
-from ..files.atomic import write_atomically
-from ..files.reading import read_json
 from ..preflight.strict_json import is_shallow
+from ..reading import read_json
 from ..redaction import well_formed
 from ..terminal import inert_json
 

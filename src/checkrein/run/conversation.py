@@ -15,10 +15,10 @@ PAGER = "read_cut_result"
 
 
 class Conversation:
-    def __init__(self, history: Sequence[Message] = (), whole_results: dict[str, str] | None = None) -> None:
+    def __init__(self, history: Sequence[Message] = ()) -> None:
         self.messages = pair_calls(history)
         self.before_prompt = tuple(self.messages)
-        self.whole_results = {} if whole_results is None else whole_results
+        self.whole_results: dict[str, str] = {}
         """Results of which the model has seen only the start, by call id."""
         self.open_calls: dict[str, ToolCall] = {}
         numbers = (part.id.removeprefix("call_") for m in self.messages for part in m.content if type(part) is ToolCall)

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any, Generic, overload
 
+from temporalio.api.taskqueue.v1 import TaskQueue
+from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 from temporalio.service import RPCError, RPCStatusCode
 
@@ -24,7 +26,7 @@ from ..result import OutputT, Result
 from ..run.context import id_for
 from ..run.state import State
 from ..run.verdict import saved_output
-from ..threads import run_blocking
+from ..threads import blocking
 from .connection import TIMEOUT, connect, explained
 from .following import Begun, Handle, RemoteStream, cancel_workflow
 from .names import name_of
@@ -76,8 +78,7 @@ class TemporalAgent(Generic[OutputT]):
         """Run to the end, or to a pause. Cancelling this cancels the run."""
         return await self.stream(prompt, run_id=run_id).wait()
 
-    def run_sync(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
-        return run_blocking(self.run(prompt, run_id=run_id))
+    run_sync = blocking(run)
 
     def stream(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> RemoteStream[OutputT]:
         message = user_message((self.prompt or "") if prompt is None else prompt)
@@ -88,8 +89,7 @@ class TemporalAgent(Generic[OutputT]):
         """Submit a run and leave it to the workers. Gives its id."""
         return await self.stream(prompt, run_id=run_id).detach()
 
-    def start_sync(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> str:
-        return run_blocking(self.start(prompt, run_id=run_id))
+    start_sync = blocking(start)
 
     def follow(self, run_id: str) -> RemoteStream[OutputT]:
         """Every event of a run, from its first. This only watches."""
@@ -103,14 +103,12 @@ class TemporalAgent(Generic[OutputT]):
         """Wait for a run to end or pause. This only watches."""
         return await self.follow(run_id).wait()
 
-    def result_sync(self, run_id: str) -> Result[OutputT]:
-        return run_blocking(self.result(run_id))
+    result_sync = blocking(result)
 
     async def resume(self, run_id: str) -> Result[OutputT]:
         return await self.resume_stream(run_id).wait()
 
-    def resume_sync(self, run_id: str) -> Result[OutputT]:
-        return run_blocking(self.resume(run_id))
+    resume_sync = blocking(resume)
 
     def resume_stream(self, run_id: str) -> RemoteStream[OutputT]:
         return self._stream(run_id, partial(self._begin, run_id, None))
@@ -118,23 +116,20 @@ class TemporalAgent(Generic[OutputT]):
     async def cancel(self, run_id: str) -> None:
         await cancel_workflow(await self._workflow(run_id))
 
-    def cancel_sync(self, run_id: str) -> None:
-        run_blocking(self.cancel(run_id))
+    cancel_sync = blocking(cancel)
 
     async def approve(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
         """As `Agent.approve`, and the run goes on once nothing else waits."""
         await saved.approve(self._journal, run_id, call, answer, self._secrets)
         await self._wake(run_id)
 
-    def approve_sync(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
-        run_blocking(self.approve(run_id, call, answer=answer))
+    approve_sync = blocking(approve)
 
     async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
         await saved.deny(self._journal, run_id, call, reason, self._secrets)
         await self._wake(run_id)
 
-    def deny_sync(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
-        run_blocking(self.deny(run_id, call, reason=reason))
+    deny_sync = blocking(deny)
 
     async def resolve(
         self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
@@ -142,10 +137,16 @@ class TemporalAgent(Generic[OutputT]):
         await saved.resolve(self._journal, run_id, call, outcome, result, self._secrets)
         await self._wake(run_id)
 
-    def resolve_sync(
-        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
-    ) -> None:
-        run_blocking(self.resolve(run_id, call, outcome=outcome, result=result))
+    resolve_sync = blocking(resolve)
+
+    async def has_workers(self) -> bool:
+        """Whether a worker has polled the task queue in the last few minutes."""
+        client = await self._connected()
+        request = DescribeTaskQueueRequest(namespace=client.namespace, task_queue=TaskQueue(name=self._to.task_queue))
+        with explained(client):
+            return bool((await client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers)
+
+    has_workers_sync = blocking(has_workers)
 
     def _stream(self, run_id: str, begin: Callable[[], Awaitable[Begun]]) -> RemoteStream[OutputT]:
         return RemoteStream(self._journal, run_id, begin, self._conclude, owns=True)

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Self
 
 from pydantic import BeforeValidator, ValidationInfo, model_validator
 
-from ...files.reading import read_json
 from ...preflight import interfaces
+from ...reading import read_json
 from ...remote.settings import ServerSettings
 from ...validation import Seconds
 

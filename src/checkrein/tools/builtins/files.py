@@ -8,8 +8,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from ...atomic import write_atomically
 from ...errors import ToolError
-from ...files.atomic import write_atomically
 from ...messages import Media
 from ...redaction import start_of
 from ...run.context import current_call

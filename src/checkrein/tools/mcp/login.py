@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
-from ...files.atomic import write_atomically
+from ...atomic import write_atomically
 from ...preflight.http import Refused
 from ...redaction import Secrets
 from ...threads import load_off_loop

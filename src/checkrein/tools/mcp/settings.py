@@ -13,7 +13,7 @@ from ...errors import SetupError
 from ...preflight.urls import has_credentials, without_secrets
 from ...redaction import Secrets, command_secrets, sounds_secret
 from ...remote.settings import ServerSettings
-from ...threads import run_blocking
+from ...threads import blocking
 from ...validation import AnyCase, HttpUrl, Names, Options, setting_name
 from ..base import DEFAULT_TIMEOUT
 
@@ -145,11 +145,9 @@ class MCPSettings(ServerSettings):
         login.take_challenge()
         return await (await login.account()).log_out()
 
-    def login_sync(self, *, open_url: Callable[[str], Any] | None = None) -> tuple[str, ...]:
-        return run_blocking(self.login(open_url=open_url))
+    login_sync = blocking(login)
 
-    def logout_sync(self) -> bool:
-        return run_blocking(self.logout())
+    logout_sync = blocking(logout)
 
     def _login(self) -> "Login":
         from .login import Login

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ..errors import SetupError
+from .errors import SetupError
 
 LARGEST_FILE = 2**20
 LARGEST_INPUT = 128 * 2**20

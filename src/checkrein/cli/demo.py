@@ -15,12 +15,12 @@ from typing import Any
 
 from ..agent import Agent
 from ..answer.guardrails import Length
-from ..cli.view import print_answer, watch
+from ..demo.refunds import PROMPT, RUN_ID, refund_agent
 from ..providers.mock import Mock, MockTurn
 from ..providers.model import Request
 from ..terminal import shown_arguments
 from ..tools.mcp.settings import MCP
-from .refunds import PROMPT, RUN_ID, refund_agent
+from .view import print_answer, watch
 
 SHOP = MCP([sys.executable, "-m", "checkrein.demo.shop"], name="shop", allow=["find_order"])
 
