@@ -30,6 +30,7 @@ Limit = Literal["turns", "tokens", "cost", "duration"]
 RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person"]
 WaitKind = Literal["approval", "question", "answer", "unknown", "sub_agent"]
 Resolution = Literal["happened", "retry", "abort"]
+CANCELLED = "The run was cancelled."
 OK_STATUSES = frozenset({"natural_completion", "explicit_completion", "high_confidence", "flagged_for_review"})
 
 

@@ -23,4 +23,15 @@ def identify(plan: "Plan") -> dict[str, str]:
         "set of guardrails": [guard.rule.name for guard in plan.guards],
         "root folder": plan.root,
     }
+    return _digests(parts)
+
+
+def safeguards(plan: "Plan") -> dict[str, str]:
+    """These may change while a run is saved, but one who submits a run relies on the worker having the same."""
+    tools, servers = plan.pool.local_tools().values(), plan.pool.servers
+    asking = [sorted(tool.name for tool in tools if tool.ask), {it.name: it.settings.ask for it in servers}]
+    return _digests({"set of limits": [plan.settings.limits.model_dump(), plan.settings.turn_limit], "`ask`": asking})
+
+
+def _digests(parts: dict[str, Any]) -> dict[str, str]:
     return {name: digest(msgspec.json.encode(value, order="sorted").decode(), 16) for name, value in parts.items()}

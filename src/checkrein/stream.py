@@ -6,7 +6,7 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, Self
 
-from .events import Event
+from .events import CANCELLED, Event
 from .result import OutputT, Result, RunFinished
 from .run.context import Run
 
@@ -115,7 +115,7 @@ class Stream(Generic[OutputT]):
 
 def _settle(run: Run, channel: _Channel, task: asyncio.Task[Any]) -> None:
     if task.cancelled():  # A task cancelled before its first step never ran.
-        run.end("cancelled", "The run was cancelled.", resumable=True)
+        run.end("cancelled", CANCELLED, resumable=True)
     else:
         task.exception()  # It is the reader's to see; asyncio need not log it.
     channel.wake()

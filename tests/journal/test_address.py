@@ -15,6 +15,7 @@ from tests.support.processes import free_port
         *(f"postgresql://me:planted{odd}word@127.0.0.1/db" for odd in "@/% "),
         "mysql://me:planted@127.0.0.1/db",
         "postgresql:/me:planted@127.0.0.1/db",
+        "host=127.0.0.1 password=planted",
         ":memory:",
         "",
     ],

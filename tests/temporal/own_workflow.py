@@ -6,5 +6,6 @@ from checkrein.temporal import run_agent
 @workflow.defn
 class Order:
     @workflow.run
-    async def run(self, prompt: str, queue: str) -> str:
-        return (await run_agent("shop", prompt, task_queue=queue)).text
+    async def run(self, agent: str, prompt: str, queue: str) -> str:
+        outcome = await run_agent(agent, prompt, task_queue=queue)
+        return outcome.text or outcome.status

@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
 
 from checkrein import Agent, CheckreinError, ProviderError, RunConflict, ServerError, SetupError, TextDelta, ToolStarted
@@ -130,10 +130,12 @@ async def test_what_the_worker_cannot_run_is_refused_with_the_reason(site, tag, 
     for remote, error, words in [
         (TemporalAgent("shops", journal=site.journal, **where), SetupError, "Did you mean 'shop'"),
         (TemporalAgent(served.agents(site.journal, system="New.")[0], **where), RunConflict, "another system prompt"),
+        (TemporalAgent(served.agents(site.journal, max_turns=2)[0], **where), RunConflict, "another set of limits"),
         (TemporalAgent("shop", journal=postgres.new_database(), **where), SetupError, "same journal"),
     ]:
         with pytest.raises(error, match=words):
             await remote.run(tag)
+    assert sql(site.journal, f"SELECT DISTINCT status FROM runs WHERE prompt = '{tag}'") == [("failed",)]
     await site.remote("shop").start(tag, run_id=tag)
     with pytest.raises(RunConflict, match="another prompt"):
         await site.remote("shop").run("Other.", run_id=tag)
@@ -153,7 +155,19 @@ async def test_a_server_or_namespace_that_is_not_there_is_named_and_nothing_is_q
     assert sql(site.journal, f"SELECT * FROM runs WHERE id = '{tag}'") == []
 
 
-async def test_a_users_own_sandboxed_workflow_runs_an_agent(site, tag):
+@pytest.mark.parametrize(("agent", "answer"), [("shop", '{"total":3}'), ("broken", "failed")])
+async def test_a_users_own_sandboxed_workflow_gets_an_outcome(agent, answer, site, tag):
     async with Worker(client := await Client.connect(site.address), task_queue=tag, workflows=[Order]):
-        answer = await client.execute_workflow(Order.run, args=[tag, site.queue], id=tag, task_queue=tag)
-    assert (answer, site.effects(tag)) == ('{"total":3}', [f"paid {tag}"])
+        assert await client.execute_workflow(Order.run, args=[agent, tag, site.queue], id=tag, task_queue=tag) == answer
+
+
+@pytest.mark.parametrize("when", [0.03, 0.1, "running"])
+async def test_cancelling_a_users_workflow_cancels_its_run(when, site, tag):
+    async with Worker(client := await Client.connect(site.address), task_queue=tag, workflows=[Order]):
+        order = await client.start_workflow(Order.run, args=["slow", tag, site.queue], id=tag, task_queue=tag)
+        await (until(lambda: site.effects(tag)) if when == "running" else asyncio.sleep(when))
+        await order.cancel()
+        with pytest.raises(WorkflowFailureError):
+            await order.result()
+    assert sql(site.journal, f"SELECT status FROM runs WHERE prompt = '{tag}'") in ([], [("cancelled",)])
+    assert (await order.describe()).status.name == "CANCELED"

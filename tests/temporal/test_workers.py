@@ -13,6 +13,7 @@ import h2.connection
 import h2.events
 import pytest
 import trustme
+from temporalio.client import Client
 
 from checkrein import CheckreinError
 from tests.support.cluster import PASSWORD
@@ -51,7 +52,7 @@ def test_an_agent_file_pauses_on_a_worker_and_the_printed_commands_finish_it(emp
         0,
     )
     wait_until((tmp_path / "note").exists)
-    assert checkrein(*resume).stdout == "Done.\n"
+    assert [checkrein(verb, *resume[1:]).stdout for verb in ("follow", "resume")] == ["Done.\n"] * 2
 
 
 @pytest.mark.parametrize("way", ["ctrl-c", "command"])
@@ -72,6 +73,7 @@ def test_sigterm_lets_a_call_end_and_hands_the_run_over(in_time, empty_site, tag
     wait_until(lambda: empty_site.effects(tag))
     old.terminate()
     wait_until(lambda: "Stopping" in old.log())
+    old.terminate()
     if in_time:
         empty_site.let_go(tag)
     assert (old.wait(), empty_site.effects("paid")) == (0, [])
@@ -88,11 +90,31 @@ async def test_a_worker_takes_no_more_runs_than_its_limit_and_a_queued_one_can_b
         await slow.start(tag, run_id=tag)
         await asyncio.to_thread(wait_until, lambda tag=tag: tag == "c" or empty_site.effects(f" {tag}"))
     await asyncio.sleep(1)
-    cancelling = asyncio.create_task(slow.cancel("c"))
-    await asyncio.sleep(1)
+    await slow.cancel("c")
     empty_site.let_go("a")
-    await cancelling
     assert ((await slow.result("c")).status, empty_site.effects(" c")) == ("cancelled", [])
+
+
+@pytest.mark.parametrize("through", ["checkrein", "temporal"])
+async def test_a_run_that_is_cancelled_while_no_worker_is_up_does_nothing_when_one_comes(through, empty_site, tag):
+    old = empty_site.worker("--concurrency", "1")
+    await empty_site.remote("slow").start(tag)
+    await asyncio.to_thread(wait_until, lambda: empty_site.effects(tag))
+    for name in ("stopped", "resumed"):
+        await (shop := empty_site.remote("shop")).start(name, run_id=name)
+    await asyncio.sleep(1)  # Their activities are now scheduled.
+    old.kill()
+    client = await Client.connect(empty_site.address)
+    await shop.cancel("resumed")
+    await (
+        shop.cancel("stopped")
+        if through == "checkrein"
+        else client.get_workflow_handle(f"{empty_site.queue}/stopped").cancel()
+    )
+    await shop.start("resumed", run_id="resumed")
+    empty_site.worker()
+    assert [(await shop.result(name)).status for name in ("stopped", "resumed")] == ["cancelled", "explicit_completion"]
+    assert empty_site.effects("paid") == ["paid resumed"]
 
 
 def test_a_run_that_kills_its_workers_is_given_up(empty_site):
@@ -104,7 +126,7 @@ def test_a_run_that_kills_its_workers_is_given_up(empty_site):
         if worker.poll() is None:
             break
         deaths += 1
-    with pytest.raises(CheckreinError, match="3 workers in a row"):
+    with pytest.raises(CheckreinError, match="3 workers in a row .* crash"):
         fatal.result_sync("r")
     assert deaths == 3
 

@@ -328,6 +328,20 @@ def worker(
 
 
 @app.command()
+def follow(
+    run_id: RunId,
+    temporal: Server = "localhost:7233",
+    journal: Journal = None,
+    namespace: Namespace = None,
+    as_json: AsJson = False,
+) -> None:
+    """Watch a run that workers have. Ctrl-C leaves it running."""
+    from .cluster import Cluster
+
+    raise typer.Exit(Cluster(temporal, namespace).follow(run_id, journal, as_json=as_json))
+
+
+@app.command()
 def cancel(
     run_id: RunId, temporal: Server = "localhost:7233", journal: Journal = None, namespace: Namespace = None
 ) -> None:

@@ -93,7 +93,7 @@ def show(run_id: str, journal: str | None, form: str) -> None:
         lines.append(f"{row.number:4} {row.seconds:8.2f}s  {'  ' * row.depth}{brief(row.title)}")
         lines += [f"{indent}  {line}" for line in detail.split("\n") if detail]
     if about["status"] != "running" and waits:
-        lines += ["", describe_waits(waits, run_id, journal_option(path))]
+        lines += ["", describe_waits(waits, run_id, journal_option(path), " --temporal ADDRESS" * bool(about["agent"]))]
     print(inert("\n".join([f"Run {run_id}", *lines])))
 
 

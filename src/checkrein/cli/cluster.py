@@ -3,6 +3,7 @@
 import json
 import logging
 import shlex
+import signal
 import sys
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from ..journal.origin import is_python_name
 from ..journal.store import summary
 from ..journal.submissions import Assignment, assignment
 from ..temporal import TemporalAgent, serve
-from ..temporal.connection import connect
+from ..temporal.connection import connect, log_through_python
 from ..temporal.following import RemoteStream
 from ..temporal.workflow import DEFAULT_QUEUE
 from ..terminal import inert, inert_json
@@ -61,6 +62,7 @@ class Cluster(NamedTuple):
         return self.by_name(journal, to)
 
     def present(self, remote: TemporalAgent[Any], stream: RemoteStream[Any], *, as_json: bool) -> int:
+        _show_logs(checkrein=logging.WARNING)
         if not remote.has_workers_sync():
             print("No worker serves the task queue. The run waits for one.", file=sys.stderr)
         if not self.detach:
@@ -72,8 +74,11 @@ class Cluster(NamedTuple):
     def cancel(self, run_id: str, given: str | None) -> None:
         self.for_saved(journal := chosen_journal(given), run_id).cancel_sync(run_id)
         status = in_journal(journal, partial(summary, run_id=run_id))["status"]
-        waits = status in ("queued", "running", "interrupted", "paused")
-        print(f"The run is {status}{'; a worker has yet to hear' * waits}.", file=sys.stderr)
+        print("Its worker has yet to hear." if status == "running" else f"The run is {status}.", file=sys.stderr)
+
+    def follow(self, run_id: str, given: str | None, *, as_json: bool) -> int:
+        remote = self.for_saved(chosen_journal(given), run_id)
+        return self.present(remote, remote.follow(run_id), as_json=as_json)
 
 
 class _Inert(logging.Formatter):
@@ -81,14 +86,26 @@ class _Inert(logging.Formatter):
         return inert(super().format(record))
 
 
+def _show_logs(**levels: int) -> None:
+    log_through_python()
+    (handler := logging.StreamHandler()).setFormatter(_Inert("%(asctime)s %(message)s"))
+    logging.getLogger().addHandler(logging.NullHandler())
+    for name, level in levels.items():
+        logging.getLogger(name).addHandler(handler)
+        logging.getLogger(name).setLevel(level)
+
+
+def _begin_drain(*_: object) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)  # A supervisor may send more than one.
+    raise SystemExit
+
+
 def work(files: list[Path], journal: str | None, cluster: Cluster, tls: dict[str, str | None], **limits: Any) -> None:
     agents = [load_for_running(file, None, journal) for file in files]
     if not all(agent._plan.journal for agent in agents):
         raise SetupError("A worker goes on with runs from a journal. Name one with --journal.")
-    (handler := logging.StreamHandler()).setFormatter(_Inert("%(asctime)s %(message)s"))
-    for name, level in (("checkrein.worker", logging.INFO), ("temporalio", logging.ERROR)):
-        logging.getLogger(name).addHandler(handler)
-        logging.getLogger(name).setLevel(level)
+    _show_logs(checkrein=logging.INFO, temporalio=logging.ERROR)
+    signal.signal(signal.SIGTERM, _begin_drain)
 
     async def serving() -> None:
         client = await connect(cluster.address, tls | {"TEMPORAL_NAMESPACE": cluster.namespace})

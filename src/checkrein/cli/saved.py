@@ -85,13 +85,14 @@ def resolve(
 def _confirm(verb: str, wait: Wait, run_id: str, journal: Address, cluster: "Cluster | None") -> None:
     what = f"{wait.name} {shown_arguments(wait.arguments)}" if wait.name else "the answer"
     print(inert(f"{verb}: {what}"), file=sys.stderr)
-    lead, options = "Next", journal_option(journal)
+    lead, then, options = "Next", "resume", journal_option(journal)
     if cluster:
-        is_woken = run_blocking(cluster.for_saved(journal, run_id)._wake(run_id))
-        lead, options = "It goes on once nothing else waits. To watch" if is_woken else lead, options + cluster.options
+        options += cluster.options
+        if run_blocking(cluster.for_saved(journal, run_id)._wake(run_id)):
+            lead, then = "It goes on once nothing else waits. To watch", "follow"
     elif in_journal(journal, partial(assignment, run_id=run_id)):
-        lead, options = "Its workers notice within five minutes. For now", options + " --temporal ADDRESS"
-    print(inert(f"{lead}: {command('resume', options, run_id)}"), file=sys.stderr)
+        lead, options = "Its workers notice within five minutes. To wake it now", options + " --temporal ADDRESS"
+    print(inert(f"{lead}: {command(then, options, run_id)}"), file=sys.stderr)
 
 
 def export(run_id: str, file: Path, journal: str | None) -> None:

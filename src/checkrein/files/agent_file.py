@@ -12,7 +12,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field, ValidationError
 
 from ..errors import Location, SetupError
-from ..journal.address import is_url
+from ..journal.address import is_path
 from ..providers.mock import Mock, MockCall, MockTurn
 from ..providers.table import canonical_provider
 from ..redaction import sounds_secret
@@ -126,7 +126,7 @@ class AgentFile:
             if isinstance(skills, dict)
             else [*map(beside, skills)],
             "lock": beside(self.settings.lock or FILE_NAME),
-            "journal": beside(journal) if journal and not is_url(journal) else journal or None,
+            "journal": beside(journal) if journal and is_path(journal) else journal or None,
             "root": root and beside(root),
             # An agent that could edit its own file could grant itself anything.
             "protect": [*self.settings.protect, self.document.path.absolute()],

@@ -9,6 +9,7 @@ from urllib.parse import unquote
 from ..errors import SetupError
 
 _URL = re.compile(r"(?i)postgres(?:ql)?://(?:([^:@/]*)(?::([^@/]*))?@)?([^@?]*)(?:\?(.*))?")
+_NO_PATH = re.compile(r"(?i)://|^\s*(:memory:)?\s*$|^postgres(ql)?:|(^|\s)(host|dbname|password|service) *=")
 
 
 @dataclass(frozen=True)
@@ -25,20 +26,18 @@ class Postgres:
 Address = Path | Postgres
 
 
-def is_url(given: str) -> bool:
-    return "://" in given
+def is_path(given: str) -> bool:
+    return not _NO_PATH.search(given)
 
 
 def journal_address(given: str | os.PathLike[str]) -> Address:
-    if not is_url(text := os.fspath(given)):
-        if text.strip() in ("", ":memory:") or text.lower().startswith(("postgres:", "postgresql:")):
-            raise SetupError("A journal is the path of a SQLite file, or a postgresql:// URL.", setting=("journal",))
+    if is_path(text := os.fspath(given)):
         return Path(os.path.realpath(os.path.expanduser(text)))
     # libpq would take the rest of such a password for the host, and print it in its error.
     if not (parts := _URL.fullmatch(text := text.strip())) or re.search("%(?![0-9a-fA-F]{2})| ", text):
         raise SetupError(
-            "A journal's URL looks like postgresql://user:password@host:5432/database. In the password, write "
-            "@ as %40, / as %2F, % as %25 and a space as %20.",
+            "A journal is the path of a SQLite file, or postgresql://user:password@host:5432/database. In the "
+            "password, write @ as %40, / as %2F, % as %25 and a space as %20.",
             setting=("journal",),
         )
     user, password, place, query = parts.groups("")

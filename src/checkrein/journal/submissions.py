@@ -1,14 +1,18 @@
 """Runs that are meant for a worker. The prompt waits here, so that Temporal needs to be told only the id."""
 
+import uuid
 from typing import NamedTuple
 
 import msgspec
 
 from ..errors import RunConflict
-from ..events import RunStarted
+from ..events import CANCELLED, RunEnded, RunStarted
+from ..run.state import State, fold
 from . import codec
 from .engine import Sql
+from .saved import load_state
 from .store import checked_id, find, load, row_of
+from .writes import Lease, append, claim, release
 
 
 class Assignment(NamedTuple):
@@ -16,8 +20,14 @@ class Assignment(NamedTuple):
     task_queue: str
 
 
-def submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> tuple[Assignment, int]:
-    """Queue a new run, or mark a saved one. Gives where it belongs, and how many events it has."""
+class Submitted(NamedTuple):
+    to: Assignment
+    events: int
+    was_cancelled: bool
+
+
+def submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> Submitted:
+    """Queue a new run, or mark a saved one as the workers'."""
     db.lock(f"run {checked_id(run_id)}")
     run = (find if start else row_of)(db, run_id, to_change=True)
     if start and run and (earlier := started(db, run_id)) and earlier.prompt != start.prompt:
@@ -26,17 +36,42 @@ def submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> tu
         db.execute(
             """INSERT INTO runs (id, created, updated, status, prompt, agent, task_queue, submitted)
             VALUES (:id, :now, :now, 'queued', :prompt, :agent, :task_queue, :start)
-            ON CONFLICT (id) DO UPDATE SET agent = :agent, task_queue = :task_queue, submitted = :start""",
+            ON CONFLICT (id) DO UPDATE SET status = 'queued', agent = :agent, task_queue = :task_queue, submitted = :start""",
             {"id": run_id, "now": db.now, "prompt": codec.excerpt(start), "start": msgspec.json.encode(start)}
             | to._asdict(),
         )
-        return to, 0
+        return Submitted(to, 0, bool(run) and run["status"] == "cancelled")
     if run["agent"] not in (None, to.agent):
         raise conflict(run_id, "agent")
     # It stays on its queue, where it may still have a workflow.
     to = Assignment(to.agent, run["task_queue"] or to.task_queue)
-    db.execute("UPDATE runs SET agent = ?, task_queue = ? WHERE id = ?", (*to, run_id))
-    return to, run["events"]
+    status = run["status"] if run["events"] else "queued"
+    db.execute("UPDATE runs SET agent = ?, task_queue = ?, status = ? WHERE id = ?", (*to, status, run_id))
+    return Submitted(to, run["events"], run["status"] == "cancelled")
+
+
+def refuse(db: Sql, run_id: str) -> None:
+    """A worker will not take the run, so it is no longer listed as queued."""
+    db.execute("UPDATE runs SET status = 'failed' WHERE id = ? AND events = 0", (run_id,))
+
+
+def cancel(db: Sql, run_id: str) -> None:
+    """End a run that is not over, and that nobody is running. Raises `RunBusy` if somebody is."""
+    if (lease := claim(db, Lease(run_id, uuid.uuid4().hex, 0), None)) is None:
+        return
+    if not lease.events:
+        db.execute("UPDATE runs SET status = 'cancelled' WHERE id = ?", (run_id,))
+    elif row_of(db, run_id)["status"] in ("running", "paused"):
+        lease = append(db, lease, [RunEnded("cancelled", CANCELLED, resumable=True)], {"status": "cancelled"})
+    release(db, lease)
+
+
+def state_of(db: Sql, run_id: str) -> State:
+    """A run that was cancelled in the queue has no events, but it has a result."""
+    state = load_state(db, run_id)
+    if not state.events and row_of(db, run_id)["status"] == "cancelled" and (start := started(db, run_id)):
+        return fold([start, RunEnded("cancelled", CANCELLED, resumable=True)])
+    return state
 
 
 def assignment(db: Sql, run_id: str) -> Assignment | None:

@@ -17,13 +17,14 @@ def request_url(dialect: Dialect, base_url: str) -> httpx2.URL:
     return base.copy_with(path=path + dialect.route.partition("?")[0], query=query)
 
 
-def request_headers(dialect: Dialect, key: str | None) -> dict[str, str]:
-    name, template = dialect.key_header
-    signed = {name: template.format(key)} if key else {}
-    return {"user-agent": "checkrein", **dict(dialect.provider.headers), **signed}
+def request_headers(dialect: Dialect, key: str | None, *, to_vendor: bool) -> dict[str, str]:
+    provider = dialect.provider
+    name, template = Dialect.key_header if to_vendor and provider.takes_bearer_token else dialect.key_header
+    headers = {"user-agent": "checkrein", **dict(provider.headers)} | ({name: template.format(key)} if key else {})
+    return headers | _from_environment(provider) if to_vendor else headers
 
 
-def headers_from_environment(provider: Provider) -> dict[str, str]:
+def _from_environment(provider: Provider) -> dict[str, str]:
     """Those that the vendor's SDK would add. They were set for the vendor, so a `base_url` must not get them."""
     named = {header: value for header, variable in provider.header_variables if (value := os.environ.get(variable))}
     lines = os.environ.get(provider.headers_variable or "", "").split("\n")

@@ -14,7 +14,7 @@ from ..messages import Media
 from ..redaction import Secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
-from .addresses import headers_from_environment, request_headers, request_url
+from .addresses import request_headers, request_url
 from .clients import client_sender, sdk_of
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
@@ -106,9 +106,7 @@ class RemoteModel:
             url = request_url(self._dialect, base_url)
         except httpx2.InvalidURL as error:
             raise SetupError(f"The URL for {self.name} is not valid: {error}.") from None
-        headers = request_headers(self._dialect, key)
-        if not self._settings.base_url:
-            headers |= headers_from_environment(self._provider)
+        headers = request_headers(self._dialect, key, to_vendor=not self._settings.base_url)
         if url.scheme not in ("http", "https"):
             raise SetupError(f"{self._provider.url_variable} must start with http:// or https://.")
         if url.userinfo and "authorization" in headers:

@@ -25,6 +25,8 @@ class Provider:
     version_path: str = ""
     """What the vendor's SDK puts between the base URL and the route."""
     headers: tuple[tuple[str, str], ...] = ()
+    takes_bearer_token: bool = False
+    """As its SDK now sends the key. Other servers of its dialect may know only the older header."""
     header_variables: tuple[tuple[str, str], ...] = ()
     """Headers that the vendor's SDK fills in from the environment."""
     headers_variable: str | None = None
@@ -56,7 +58,8 @@ PROVIDERS = (
         default_model="claude-sonnet-5-6",
         base_url="https://api.anthropic.com",
         url_variable="ANTHROPIC_BASE_URL",
-        headers=(("anthropic-version", "2023-06-01"),),
+        headers=(("anthropic-version", "2026-10-21"),),
+        takes_bearer_token=True,
         headers_variable="ANTHROPIC_CUSTOM_HEADERS",
         price_list="anthropic",
         most_image_tokens=5000,  # It scales larger images down.

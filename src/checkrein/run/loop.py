@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied
-from ..events import LimitReached, RunResumed, Status
+from ..events import CANCELLED, LimitReached, RunResumed, Status
 from ..result import Result
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
@@ -65,7 +65,7 @@ async def _run_to_an_end(run: Run) -> None:
     except (EndpointDenied, DefinitionsChanged) as refusal:
         stop("failed", str(refusal))
     except asyncio.CancelledError:
-        stop("cancelled", "The run was cancelled.")
+        stop("cancelled", CANCELLED)
         raise
     except Exception as error:
         stop("failed", str(error) if isinstance(error, CheckreinError) else f"{type(error).__name__}: {error}")

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from ..errors import SetupError
 from ..events import RunStarted
+from ..identity import safeguards
 from ..journal import submissions
 from ..journal.database import open_database
 from ..journal.log import hold_run
@@ -48,7 +49,8 @@ async def saved_in_journal(run: Run) -> AsyncIterator[None]:
 
 def _refuse_another(run: Run, then: RunStarted) -> None:
     now = run.plan.secrets.scrub(run.start)
-    differences = [part for part in then.agent if now.agent.get(part) != then.agent[part]]
+    ours = now.agent | safeguards(run.plan)
+    differences = [part for part in then.agent if ours.get(part) != then.agent[part]]
     if now.prompt.content and (now.prompt, now.chat) != (then.prompt, then.chat):
         differences.insert(0, "prompt" if now.prompt != then.prompt else "chat")
     if differences:

@@ -4,17 +4,18 @@ import asyncio
 import os
 import weakref
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, overload
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
-from temporalio.service import RPCError, RPCStatusCode
 
 from ..agent import Agent
-from ..errors import ServerError, SetupError
+from ..errors import RunBusy, ServerError, SetupError
 from ..events import Resolution, RunStarted
+from ..identity import safeguards
 from ..journal import saved, submissions
 from ..journal.address import journal_address
 from ..journal.database import open_database
@@ -27,8 +28,8 @@ from ..run.context import id_for
 from ..run.state import State
 from ..run.verdict import saved_output
 from ..threads import blocking
-from .connection import TIMEOUT, connect, explained
-from .following import Begun, Handle, RemoteStream, cancel_workflow
+from .connection import TIMEOUT, Handle, connect, explained, is_being_cancelled, unless_gone
+from .following import Begun, RemoteStream
 from .names import name_of
 from .workflow import DEFAULT_QUEUE, LONGEST_SLEEP, AgentRun, Job, workflow_id
 
@@ -70,7 +71,7 @@ class TemporalAgent(Generic[OutputT]):
         self._journal = self._agent._journal if self._agent else journal_address(journal or "")
         self._secrets = self._agent._plan.secrets if self._agent else Secrets(map(key_from_environment, PROVIDERS))
         self._secrets.add(os.environ.get("TEMPORAL_API_KEY"), *getattr(self._journal, "secrets", ()))
-        identity = self._agent._plan.identity if self._agent else {}
+        identity = self._agent._plan.identity | safeguards(self._agent._plan) if self._agent else {}
         self._expected = {part: digest for part, digest in identity.items() if part != "root folder"}
         """What the worker's agent must have in common with this one."""
 
@@ -97,7 +98,7 @@ class TemporalAgent(Generic[OutputT]):
         async def find() -> Begun:
             return Begun(await self._workflow(run_id), 0)
 
-        return RemoteStream(self._journal, run_id, find, self._conclude, owns=False)
+        return RemoteStream(self._journal, run_id, find, self._conclude)
 
     async def result(self, run_id: str) -> Result[OutputT]:
         """Wait for a run to end or pause. This only watches."""
@@ -114,7 +115,15 @@ class TemporalAgent(Generic[OutputT]):
         return self._stream(run_id, partial(self._begin, run_id, None))
 
     async def cancel(self, run_id: str) -> None:
-        await cancel_workflow(await self._workflow(run_id))
+        """Stop a run, wherever it is. If a worker has it, this waits a little for the worker to hear."""
+        workflow = await self._workflow(run_id)
+        with explained(self._server), unless_gone():
+            await workflow.cancel(rpc_timeout=TIMEOUT)
+        async with open_database(self._journal, create=False) as database:
+            for _ in range(10 * TIMEOUT.seconds):
+                with suppress(RunBusy):
+                    return await database.write(partial(submissions.cancel, run_id=run_id))
+                await asyncio.sleep(0.1)
 
     cancel_sync = blocking(cancel)
 
@@ -149,7 +158,7 @@ class TemporalAgent(Generic[OutputT]):
     has_workers_sync = blocking(has_workers)
 
     def _stream(self, run_id: str, begin: Callable[[], Awaitable[Begun]]) -> RemoteStream[OutputT]:
-        return RemoteStream(self._journal, run_id, begin, self._conclude, owns=True)
+        return RemoteStream(self._journal, run_id, begin, self._conclude, self.cancel)
 
     def _conclude(self, state: State) -> Result[OutputT]:
         if self._agent:
@@ -165,8 +174,13 @@ class TemporalAgent(Generic[OutputT]):
         """Put the run in the journal, then start its workflow, or wake the one that it has."""
         client = await self._connected()
         async with open_database(self._journal, create=start is not None) as database:
-            to, seen = await database.write(partial(submissions.submit, run_id=run_id, start=start, to=self._to))
+            to, seen, was_cancelled = await database.write(
+                partial(submissions.submit, run_id=run_id, start=start, to=self._to)
+            )
         with explained(client):
+            with unless_gone():  # Its last workflow may still be waiting for a worker to cancel it.
+                if was_cancelled and await is_being_cancelled(last := await self._workflow(run_id)):
+                    await last.terminate(reason="The run was resumed.", rpc_timeout=TIMEOUT)
             workflow = await client.start_workflow(
                 AgentRun.run,
                 Job(to.agent, run_id),
@@ -187,14 +201,10 @@ class TemporalAgent(Generic[OutputT]):
         """Whether the run has a workflow."""
         try:
             workflow = await self._workflow(run_id)
-            with explained(self._server):
-                try:
-                    await workflow.signal("wake", rpc_timeout=TIMEOUT)
-                except RPCError as error:
-                    if error.status == RPCStatusCode.NOT_FOUND:
-                        return False
-                    raise
+            with explained(self._server), unless_gone():
+                await workflow.signal("wake", rpc_timeout=TIMEOUT)
+                return True
         except ServerError as error:
             saved_anyway = f"The decision is saved, and the run finds it within {LONGEST_SLEEP} s."
             raise ServerError(f"{error} {saved_anyway}") from None
-        return True
+        return False

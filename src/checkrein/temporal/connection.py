@@ -1,18 +1,23 @@
 """Reaching a Temporal server, and saying plainly why not."""
 
 import asyncio
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
+from typing import Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
-from temporalio.client import Client
+from temporalio.client import Client, WorkflowHandle
 from temporalio.envconfig import ClientConfig
+from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
 from ..errors import ServerError, SetupError
+
+Handle = WorkflowHandle[Any, Any]
 
 TIMEOUT = timedelta(seconds=10)
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
@@ -25,6 +30,8 @@ async def connect(server: str | Client, variables: Mapping[str, str | None]) -> 
         if given:
             raise SetupError("A ready Temporal client has its own namespace. Give only one of the two.")
         return server
+    if "@" in server:
+        raise SetupError("Temporal's address is host:port. It takes no password: set TEMPORAL_API_KEY.")
     try:
         config = ClientConfig.load_client_connect_config(override_env_vars={**os.environ, **given})
     except (OSError, RuntimeError) as error:
@@ -42,6 +49,28 @@ async def connect(server: str | Client, variables: Mapping[str, str | None]) -> 
     return client
 
 
+async def is_being_cancelled(workflow: Handle) -> bool:
+    about = await workflow.describe(rpc_timeout=TIMEOUT)
+    return not about.close_time and about.raw_description.workflow_extended_info.cancel_requested
+
+
+@contextmanager
+def unless_gone() -> Iterator[None]:
+    """A workflow that has ended, or was never started, takes no signal and needs no cancelling."""
+    try:
+        yield
+    except RPCError as error:
+        if error.status != RPCStatusCode.NOT_FOUND:
+            raise
+
+
+def log_through_python() -> None:
+    """The SDK's core would write to stderr by itself, in colour."""
+    forwarding = LogForwardingConfig(logging.getLogger("temporalio"))
+    settings = TelemetryConfig(logging=LoggingConfig(LoggingConfig.default.filter, forwarding))
+    Runtime.set_default(Runtime(telemetry=settings), error_if_already_set=False)
+
+
 @contextmanager
 def explained(server: str | Client) -> Iterator[None]:
     try:
@@ -54,5 +83,7 @@ def explained(server: str | Client) -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     """The SDK's message is a dump of nested Rust errors, of which the innermost says most."""
+    if "InvalidMessage" in str(error):
+        return "it does not speak TLS."
     quoted = re.findall(r'"([^"]+)"|(InvalidCertificate\(\w+\))', str(error))
     return ("".join(quoted[-1]) if quoted else str(error) or f"no answer in {TIMEOUT.seconds} s") + "."

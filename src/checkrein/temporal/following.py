@@ -2,29 +2,31 @@
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from functools import partial
-from typing import Any, Generic, NamedTuple, Self
+from typing import Generic, NamedTuple, Self
 
-from temporalio.client import WorkflowFailureError, WorkflowHandle
+from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..errors import ServerError
+from ..errors import CheckreinError, ServerError
 from ..events import OK_STATUSES, Event, Recorded, RunEnded, TextDelta
 from ..journal import store
 from ..journal.address import Address
 from ..journal.database import Database, open_database
 from ..journal.engine import Sql
 from ..journal.saved import load_state
+from ..journal.submissions import state_of
 from ..result import OutputT, Result, RunFinished
 from ..run.state import State
-from .connection import TIMEOUT
+from .connection import Handle
 from .failures import as_error
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 1.0
 
-Handle = WorkflowHandle[Any, Any]
+log = logging.getLogger("checkrein")
 
 
 class Begun(NamedTuple):
@@ -45,14 +47,13 @@ class RemoteStream(Generic[OutputT]):
         run_id: str,
         begin: Callable[[], Awaitable[Begun]],
         conclude: Callable[[State], Result[OutputT]],
-        *,
-        owns: bool,
+        cancel: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         self.run_id = run_id
         self.result: Result[OutputT] | None = None
         self._conclude = conclude
         self._begin = begin
-        self._events = self._follow(journal, owns=owns)
+        self._events = self._follow(journal, cancel)
 
     async def detach(self) -> str:
         """In place of reading: set the run going, and give its id."""
@@ -77,7 +78,7 @@ class RemoteStream(Generic[OutputT]):
         assert self.result
         return self.result
 
-    async def _follow(self, journal: Address, *, owns: bool) -> AsyncGenerator[Event]:
+    async def _follow(self, journal: Address, cancel: Callable[[str], Awaitable[None]] | None) -> AsyncGenerator[Event]:
         async with open_database(journal, create=False) as database:
             beginning = asyncio.ensure_future(self._begin())  # Cut short, it could leave a run that nobody knows of.
             try:
@@ -85,13 +86,19 @@ class RemoteStream(Generic[OutputT]):
                     async for event in events:
                         yield event
             except (asyncio.CancelledError, GeneratorExit):
-                if owns:
-                    await cancel_workflow((await beginning).workflow)
-                    state = await database.read(partial(load_state, run_id=self.run_id))
-                    self.result = self._conclude(state) if state.ended else None
+                try:
+                    await beginning
+                    if cancel:
+                        await cancel(self.run_id)
+                        self._settle(await database.read(partial(state_of, run_id=self.run_id)))
+                except CheckreinError as error:
+                    log.warning("The run %s may not have been cancelled. %s", self.run_id, error)
                 raise
         assert self.result
         yield RunFinished(self.result)
+
+    def _settle(self, state: State) -> None:
+        self.result = self._conclude(state) if state.ended else None
 
     async def _tail(self, database: Database, begun: Begun) -> AsyncGenerator[Event]:
         state = await database.read(partial(load_state, run_id=self.run_id))
@@ -113,7 +120,7 @@ class RemoteStream(Generic[OutputT]):
                     state.apply(event)
         finally:
             ending.cancel()
-        self.result = self._conclude(state) if state.ended else None
+        self._settle(state if state.events else await database.read(partial(state_of, run_id=self.run_id)))
         failure = ending.result() if is_over and not (state.ended and not state.ended.resumable) else None
         if isinstance(failure, WorkflowFailureError):
             raise as_error(failure, self.result)
@@ -136,14 +143,3 @@ async def _failure_of(workflow: Handle) -> WorkflowFailureError | RPCError | Non
     except RPCError as failure:
         return failure
     return None
-
-
-async def cancel_workflow(workflow: Handle) -> None:
-    """Waits a little for the end, which needs a worker."""
-    try:
-        await workflow.cancel(rpc_timeout=TIMEOUT)
-    except RPCError as error:
-        if error.status != RPCStatusCode.NOT_FOUND:
-            raise ServerError(f"Temporal did not cancel {workflow.id}: {error.message}.") from None
-    with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(_failure_of(workflow), TIMEOUT.seconds)

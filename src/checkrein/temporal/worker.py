@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack
 from datetime import timedelta
@@ -12,11 +13,12 @@ from typing import Any, TypeVar
 
 from temporalio import activity
 from temporalio.client import Client
+from temporalio.service import RPCError
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from ..agent import Agent
 from ..errors import CheckreinError, RunBusy, SetupError, did_you_mean
-from ..events import ModelResponded, RunEnded, RunResumed, ToolFinished
+from ..events import ModelResponded, RunEnded, ToolFinished, ToolStarted
 from ..journal import store, submissions
 from ..journal.database import Database, open_database
 from ..journal.saved import load_state
@@ -24,17 +26,16 @@ from ..messages import NO_PROMPT
 from ..run.context import Run
 from ..run.loop import execute
 from ..run.plan import Plan
-from ..run.saving import saved_in_journal
 from ..run.state import State
 from ..run.waits import HandedOver
-from .connection import connect
+from .connection import connect, is_being_cancelled
 from .failures import as_failure
 from .names import name_of
 from .workflow import ADVANCE, CANCEL, DEFAULT_QUEUE, REPORT, SUBMIT, AgentRun, Job, Outcome
 
 T = TypeVar("T")
 
-log = logging.getLogger("checkrein.worker")
+log = logging.getLogger("checkrein")
 _BEAT = timedelta(seconds=2)  # A cancellation arrives in the reply to a heartbeat.
 _MOST_CRASHES = 3
 
@@ -49,8 +50,8 @@ async def serve(
     drain_seconds: float = 25,
 ) -> None:
     """Serve these agents until cancelled. Calls in flight then have `drain_seconds` to end, and the runs move on."""
-    if concurrency < 1 or drain_seconds < 0:
-        raise SetupError("concurrency is at least 1, and drain_seconds at least 0.")
+    if concurrency < 1 or not 0 <= drain_seconds <= 86_400:
+        raise SetupError("concurrency is at least 1, and drain_seconds from 0 to 86,400.")
     async with AsyncExitStack() as stack:
         activities = _Activities(await _opened(agents, stack))
         worker = Worker(
@@ -121,7 +122,7 @@ class _Activities:
         await self._attempt(job, _record_cancellation)
 
     @activity.defn(name=REPORT)
-    async def report(self, job: Job) -> Outcome:
+    async def report(self, job: Job) -> Outcome | None:
         return await self._attempt(job, _report)
 
     async def _attempt(self, job: Job, work: Callable[[Run, Database], Coroutine[Any, Any, T]]) -> T:
@@ -137,13 +138,18 @@ class _Activities:
         except (HandedOver, asyncio.CancelledError):
             if _cancel_requested():
                 raise asyncio.CancelledError from None
-            failure = RunBusy("The run was handed over to another worker.")
+            failure = RunBusy("The run was handed back.")
         except CheckreinError as error:
             failure = error
+        except RPCError as error:
+            failure = RunBusy(f"Temporal did not answer: {error.message}")
         except Exception as error:
             failure = CheckreinError(plan.secrets.redact(f"{type(error).__name__}: {error}"))
             failure.result = run.result() if run.state.ended else None
         log.log(logging.INFO if isinstance(failure, RunBusy) else logging.ERROR, "%s: %s", job.run_id, failure)
+        if isinstance(failure, SetupError):
+            for database in {database for _, database in self.served.values()}:
+                await database.write(partial(submissions.refuse, run_id=job.run_id))
         raise as_failure(failure)
 
     async def _with_heartbeats(self, run: Run, work: Coroutine[Any, Any, T]) -> T:
@@ -167,6 +173,8 @@ def _cancel_requested() -> bool:
 
 
 async def _advance(run: Run, database: Database) -> str:
+    if await is_being_cancelled(activity.client().get_workflow_handle(activity.info().workflow_id or "")):
+        raise HandedOver  # This was scheduled first, and a heartbeat would bring the news after the first effects.
     if not await database.read(partial(store.find, run_id=run.id)):
         raise SetupError(
             f"The worker's journal, {database.address}, has no run {run.id!r}. Give both the same journal."
@@ -174,27 +182,28 @@ async def _advance(run: Run, database: Database) -> str:
     state = await database.read(partial(load_state, run_id=run.id))
     if state.awaits_person:  # Looking adds nothing to the record, and does not keep anyone from deciding.
         return "paused"
-    if min(activity.info().attempt - 1, _tries_at_last_step(state)) >= _MOST_CRASHES:
-        raise CheckreinError(f"{_MOST_CRASHES} workers in a row have died at the same step of the run.")
+    if activity.info().attempt > _MOST_CRASHES and (name := _deadly_tool(state)):
+        raise CheckreinError(f"{_MOST_CRASHES} workers in a row have died during one call of {name}.")
     result = await execute(run)
     log.info("%s: %s", run.id, result.status)
     return result.status
 
 
-def _tries_at_last_step(state: State) -> int:
-    progress = (ModelResponded, ToolFinished, RunEnded)
-    latest = takewhile(lambda event: not isinstance(event.innermost, progress), reversed(state.events))
-    return 1 + sum(isinstance(event, RunResumed) for event in latest)
+def _deadly_tool(state: State) -> str | None:
+    """Only an idempotent call is made again unasked, so only such a call can kill one worker after another."""
+    happened = (event.innermost for event in reversed(state.events))
+    latest = takewhile(lambda event: not isinstance(event, ModelResponded | ToolFinished | RunEnded), happened)
+    tries = Counter((it.call_id, it.name) for it in latest if isinstance(it, ToolStarted) and it.idempotent)
+    return next((name for (_, name), count in tries.items() if count >= _MOST_CRASHES), None)
 
 
-async def _record_cancellation(run: Run, _: Database) -> None:
-    async with saved_in_journal(run):
-        if not run.state.events:
-            run.note(run.start)
-        if not run.state.ended or run.state.ended.status == "paused":
-            run.note(RunEnded("cancelled", "The run was cancelled.", resumable=True))
+async def _record_cancellation(run: Run, database: Database) -> None:
+    await database.write(partial(submissions.cancel, run_id=run.id))
 
 
-async def _report(run: Run, database: Database) -> Outcome:
-    result = (await database.read(partial(load_state, run_id=run.id))).result()
+async def _report(run: Run, database: Database) -> Outcome | None:
+    state = await database.read(partial(submissions.state_of, run_id=run.id))
+    if not state.ended or state.ended.status == "paused":
+        return None
+    result = state.result()
     return Outcome(run.id, result.status, result.ok, result.reason, result.text if result.ok else "")

@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, CancelledError
+from temporalio.exceptions import ActivityError, CancelledError, ChildWorkflowError
 
 DEFAULT_QUEUE = "checkrein"
 SUBMIT, ADVANCE, CANCEL, REPORT = "checkrein.submit", "checkrein.advance", "checkrein.cancel", "checkrein.report"
@@ -85,15 +85,23 @@ async def run_agent(agent: str, prompt: str, *, run_id: str | None = None, task_
     The prompt and the outcome pass through the calling workflow's history.
     """
     job = Job(agent, run_id or workflow.uuid4().hex[:16])
-    await workflow.execute_activity(SUBMIT, args=[job, prompt], task_queue=task_queue, **_ACTIVITY)
-    await workflow.execute_child_workflow(
-        AgentRun.run,
-        job,
-        id=workflow_id(task_queue, job.run_id),
-        task_queue=task_queue,
-        parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-    )
-    outcome: Outcome = await workflow.execute_activity(
-        REPORT, job, result_type=Outcome, task_queue=task_queue, **_ACTIVITY
-    )
-    return outcome
+    options, cancelled_before = _ACTIVITY | {"task_queue": task_queue}, workflow.cancellation_reason()
+    await workflow.execute_activity(SUBMIT, args=[job, prompt], **options)
+    if workflow.cancellation_reason() != cancelled_before:  # The activity ended before it heard.
+        await workflow.execute_activity(CANCEL, job, **options)
+        raise asyncio.CancelledError
+    reason = ""
+    try:
+        await workflow.execute_child_workflow(
+            AgentRun.run,
+            job,
+            id=workflow_id(task_queue, job.run_id),
+            task_queue=task_queue,
+            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+        )
+    except ChildWorkflowError as failure:
+        reason = str(getattr(failure.cause, "cause", None) or failure.cause)
+    if workflow.cancellation_reason() != cancelled_before:
+        raise asyncio.CancelledError
+    outcome = await workflow.execute_activity(REPORT, job, **options)
+    return Outcome(**outcome) if outcome else Outcome(job.run_id, "failed", False, reason, "")
