@@ -29,7 +29,10 @@ def identify(plan: "Plan") -> dict[str, str]:
 def safeguards(plan: "Plan") -> dict[str, str]:
     """These may change while a run is saved, but one who submits a run relies on the worker having the same."""
     tools, servers = plan.pool.local_tools().values(), plan.pool.servers
-    asking = [sorted(tool.name for tool in tools if tool.ask), {it.name: it.settings.ask for it in servers}]
+    asking = [
+        sorted(tool.name for tool in tools if tool.ask),
+        {it.name: getattr(it.settings, "ask", ()) for it in servers},
+    ]
     return _digests({"set of limits": [plan.settings.limits.model_dump(), plan.settings.turn_limit], "`ask`": asking})
 
 

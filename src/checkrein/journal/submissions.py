@@ -36,7 +36,8 @@ def submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> Su
         db.execute(
             """INSERT INTO runs (id, created, updated, status, prompt, agent, task_queue, submitted)
             VALUES (:id, :now, :now, 'queued', :prompt, :agent, :task_queue, :start)
-            ON CONFLICT (id) DO UPDATE SET status = 'queued', agent = :agent, task_queue = :task_queue, submitted = :start""",
+            ON CONFLICT (id) DO UPDATE
+            SET status = 'queued', agent = :agent, task_queue = :task_queue, submitted = :start""",
             {"id": run_id, "now": db.now, "prompt": codec.excerpt(start), "start": msgspec.json.encode(start)}
             | to._asdict(),
         )

@@ -122,7 +122,8 @@ class TemporalAgent(Generic[OutputT]):
         async with open_database(self._journal, create=False) as database:
             for _ in range(10 * TIMEOUT.seconds):
                 with suppress(RunBusy):
-                    return await database.write(partial(submissions.cancel, run_id=run_id))
+                    await database.write(partial(submissions.cancel, run_id=run_id))
+                    break
                 await asyncio.sleep(0.1)
 
     cancel_sync = blocking(cancel)

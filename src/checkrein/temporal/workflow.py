@@ -85,7 +85,8 @@ async def run_agent(agent: str, prompt: str, *, run_id: str | None = None, task_
     The prompt and the outcome pass through the calling workflow's history.
     """
     job = Job(agent, run_id or workflow.uuid4().hex[:16])
-    options, cancelled_before = _ACTIVITY | {"task_queue": task_queue}, workflow.cancellation_reason()
+    options: dict[str, Any] = _ACTIVITY | {"task_queue": task_queue}
+    cancelled_before = workflow.cancellation_reason()
     await workflow.execute_activity(SUBMIT, args=[job, prompt], **options)
     if workflow.cancellation_reason() != cancelled_before:  # The activity ended before it heard.
         await workflow.execute_activity(CANCEL, job, **options)
