@@ -55,7 +55,8 @@ class Length(Guardrail):
         return self
 
     def breach(self, text: str) -> str | None:
-        for (unit, least, most), count in zip(self._bounds(), (len(text.split()), len(text)), strict=True):
+        words = len(text.split()) if (self.min_words, self.max_words) != (None, None) else 0
+        for (unit, least, most), count in zip(self._bounds(), (words, len(text)), strict=True):
             if least is not None and count < least:
                 return f"The answer has {count} {unit}; the minimum is {least}."
             if most is not None and count > most:
