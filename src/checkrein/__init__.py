@@ -8,11 +8,8 @@ else:
 
     def __getattr__(name):
         """The public names load on first use, so that `checkrein --help` starts at once."""
-        if name[0].isupper() or name in (
-            "tool",
-            "idempotency_key",
-            "__all__",
-        ):  # Not submodules, which Python also asks for here.
+        # Not submodules, which Python also asks for here.
+        if name[0].isupper() or name in ("tool", "idempotency_key", "run_context", "__all__"):
             import checkrein._public as public
 
             globals().update({each: getattr(public, each) for each in public.__all__}, __all__=public.__all__)

@@ -57,10 +57,11 @@ from .events import (
 from .messages import Media, Message, ToolCall, Usage
 from .preflight import Observation, PreflightPolicy
 from .providers.mock import Mock, MockCall, MockTurn
+from .providers.model import Request
 from .providers.prices import Price
 from .remote.gate import Preflight
 from .result import Result, RunFinished
-from .run.context import idempotency_key
+from .run.context import idempotency_key, run_context
 from .run.waits import Wait
 from .settings import Limits, Network
 from .stream import Stream
@@ -120,6 +121,7 @@ __all__ = [
     "Regex",
     "RemoteTaskStarted",
     "ReplayMismatch",
+    "Request",
     "RequestFailed",
     "RequestPrepared",
     "RequestRetried",
@@ -148,5 +150,6 @@ __all__ = [
     "Verdict",
     "Wait",
     "idempotency_key",
+    "run_context",
     "tool",
 ]

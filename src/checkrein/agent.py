@@ -29,7 +29,7 @@ from .remote.lock import Offer
 from .remote.settings import ServerSettings
 from .result import OutputT, Result
 from .run.budget import LimitHit
-from .run.context import Run, visible
+from .run.context import Context, Run, visible
 from .run.gatekeeping import examine, refuse_denied
 from .run.loop import execute
 from .run.verdict import check_guardrails
@@ -147,17 +147,23 @@ class Agent(Generic[OutputT]):
         """The agent file's prompt, which a run uses when it is given none."""
         return self._prompt
 
-    async def run(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
-        return await execute(self._new_run(prompt, run_id))
+    async def run(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+    ) -> Result[OutputT]:
+        return await execute(self._new_run(prompt, run_id, context))
 
     run_sync = blocking(run)
 
-    def stream(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Stream[OutputT]:
-        return Stream(self._new_run(prompt, run_id), execute)
+    def stream(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+    ) -> Stream[OutputT]:
+        return Stream(self._new_run(prompt, run_id, context), execute)
 
-    def chat(self, history: Iterable[Mapping[str, Any]] | None = None, *, id: str | None = None) -> Chat[OutputT]:
+    def chat(
+        self, history: Iterable[Mapping[str, Any]] | None = None, *, id: str | None = None, context: Context = None
+    ) -> Chat[OutputT]:
         """A conversation. With a journal, `id` continues the saved one of that name, or starts it."""
-        return Chat(self._plan, () if history is None else history, id)
+        return Chat(self._plan, () if history is None else history, id, context)
 
     async def resume(self, run_id: str) -> Result[OutputT]:
         """Go on with a saved run; if it is finished, give its result."""
@@ -257,8 +263,8 @@ class Agent(Generic[OutputT]):
     async def _pass_gate(self) -> None:
         refuse_denied(await examine([self._plan], self._plan.pool.servers))
 
-    def _new_run(self, prompt: Prompt | None, run_id: str | None) -> Run:
-        return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id)
+    def _new_run(self, prompt: Prompt | None, run_id: str | None, context: Context) -> Run:
+        return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id, context=context)
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as hold:

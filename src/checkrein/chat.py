@@ -18,11 +18,11 @@ from .journal.address import Address
 from .journal.database import open_database
 from .journal.saved import load_state
 from .journal.store import last_of_chat
-from .journal.writes import clear_chat
+from .journal.writes import cancel, clear_chat
 from .messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .providers.model import Thread
 from .result import OutputT, Result
-from .run.context import Run
+from .run.context import Context, Run
 from .run.loop import execute
 from .run.plan import Plan
 from .run.state import State, fold
@@ -33,12 +33,12 @@ from .threads import blocking, run_blocking
 class Chat(Generic[OutputT]):
     """Each send is one run, with its own limits, that carries on from the history."""
 
-    def __init__(self, plan: Plan, history: Iterable[Mapping[str, Any]] = (), chat_id: str | None = None) -> None:
+    def __init__(self, plan: Plan, history: Iterable[Mapping[str, Any]], chat_id: str | None, context: Context) -> None:
         if chat_id is not None and not (plan.journal and chat_id.strip()):
             raise SetupError("A chat's id names a saved conversation, so it needs a journal and cannot be blank.")
         self.id = chat_id or uuid.uuid4().hex[:12]
         """With a journal, `agent.chat(id=...)` continues this conversation."""
-        self._plan = plan
+        self._plan, self._context = plan, context
         self._last: State | None = None
         """The last send, which holds the conversation up to there."""
         self._added = plan.secrets.scrub(pair_calls(load_history(history)))
@@ -68,12 +68,12 @@ class Chat(Generic[OutputT]):
         return self._turn_count
 
     async def send(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
-        return await self._execute(Run(self._plan, prompt, run_id))
+        return await self._execute(Run(self._plan, prompt, run_id, context=self._context))
 
     send_sync = blocking(send)
 
     def stream(self, prompt: Prompt, *, run_id: str | None = None) -> Stream[OutputT]:
-        return Stream(Run(self._plan, prompt, run_id), self._execute)
+        return Stream(Run(self._plan, prompt, run_id, context=self._context), self._execute)
 
     def resume_stream(self) -> Stream[OutputT]:
         return Stream(self._resumed(), self._execute)
@@ -83,6 +83,17 @@ class Chat(Generic[OutputT]):
         return await self._execute(self._resumed())
 
     resume_sync = blocking(resume)
+
+    async def abandon(self) -> None:
+        """Cancel the send that is unfinished, if there is one, so that the chat can go on without it."""
+        with self._exclusive():
+            await self._catch_up()
+            if (run_id := self.unfinished_run) and self._plan.journal:
+                async with open_database(self._plan.journal) as database:
+                    await database.write(partial(cancel, run_id=run_id))
+                await self._catch_up()
+
+    abandon_sync = blocking(abandon)
 
     def _resumed(self) -> Run:
         if not self.unfinished_run:
@@ -142,7 +153,9 @@ class Chat(Generic[OutputT]):
     async def _follow_on(self, run: Run) -> None:
         await self._catch_up()
         if (waiting := self.unfinished_run) not in (None, run.id):
-            raise ChatBusy(f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it.")
+            raise ChatBusy(
+                f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it; or abandon it."
+            )
         run.state = fold([], self._last, self._added)
         if self._plan.journal:
             run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))

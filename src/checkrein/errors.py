@@ -112,6 +112,10 @@ def needs_extra(what: str) -> Iterator[None]:
         raise SetupError(f'{what} needs the cluster extra ({error}): pip install "checkrein[cluster]"') from None
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0].rstrip(". ") or type(error).__name__
+
+
 def did_you_mean(wrong: str, valid: Iterable[str]) -> str:
     """A sentence naming the nearest valid name, with a leading space; empty if none is near."""
     nearest = difflib.get_close_matches(wrong.lower(), list(valid), n=1, cutoff=0.55)

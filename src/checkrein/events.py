@@ -90,6 +90,8 @@ class RunStarted(Recorded, frozen=True):
     holds_answers: bool = False
     """Text reaches the deltas only once it is accepted."""
     guarded: bool = False
+    context: dict[str, Any] = field(default_factory=dict)
+    """Whom or what the run is for. Tools read it, and the model never does."""
     # The rest is filled in only for a journal.
     agent: dict[str, str] = field(default_factory=dict)
     origin: Origin | None = None

@@ -23,6 +23,7 @@ _SECRET_WORDS = re.compile(
     r"(api|access|secret|private)?(keys?|tokens?)|secrets?|(pg)?pass(word|wd|phrase)?|pat|credentials?"
     r"|auth(orization)?|sig(nature)?|cookie"
 )
+_SURELY_SECRET = re.compile(r"(?i)(token|secret|pass\w*|api.?key)$")  # Not --project-key or --auth-mode.
 _SCHEME = re.compile(r"\b(?:Bearer|Basic) +([\w.~+/=-]+)", re.ASCII)
 
 
@@ -31,13 +32,18 @@ def sounds_secret(name: str) -> bool:
     return any(_SECRET_WORDS.fullmatch(word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
 
 
+def is_plain_word(value: str) -> bool:
+    """Such as "production": it turns up in prompts and results, and has to stay readable."""
+    return bool(re.fullmatch("[A-Za-z ]{1,12}", value))
+
+
 def url_secrets(url: str) -> list[str]:
     """The credentials in a URL. Any other text has none."""
     try:
         parts = urlsplit(url)
     except ValueError:
         return []
-    password = parts.password or ""
+    password = parts.password or (parts.username if parts.scheme.startswith("http") else "") or ""  # A lone token.
     return [password, unquote(password), *(value for name, value in parse_qsl(parts.query) if sounds_secret(name))]
 
 
@@ -46,10 +52,9 @@ def command_secrets(words: Sequence[str]) -> list[str]:
     found = [secret for word in words for secret in (*url_secrets(word), *_SCHEME.findall(word))]
     for word, following in zip(words, [*words[1:], ""], strict=False):
         named = re.fullmatch(r"(?:-[\w-]+=(?=\w+=))?([\w-]+)(?:=|: +)(?:Bearer +|Basic +)?(.*)", word)
-        if named and sounds_secret(named[1]):
-            found.append(named[2])
-        elif not named and word.startswith("-") and sounds_secret(word):
-            found.append(following)
+        name, value = named.groups() if named else (word if word.startswith("-") else "", following)
+        if sounds_secret(name) and (_SURELY_SECRET.search(name) or not is_plain_word(value)):
+            found.append(value)
     # A path says where a secret is, and tools return paths that the model has to use.
     return [secret for secret in found if secret and not secret.startswith("-") and not os.path.exists(secret)]
 

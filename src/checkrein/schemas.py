@@ -15,11 +15,12 @@ MOST_REFERENCES = 2000  # The library's work grows with the square of a chain of
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 _MOST_PROBLEMS = 10
 _LONGEST_PROBLEM = 300
-_HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf", "not", "if", "then", "else")
+HOLD_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
+HOLD_SCHEMAS = ("items", "prefixItems", "additionalProperties", "allOf", "anyOf", "oneOf", "not", "if", "then", "else")
 _KEYWORDS = {
     keyword.lower(): keyword
     for keyword in (
-        *_HOLD_SCHEMAS,
+        *HOLD_SCHEMAS,
         *("type", "enum", "const", "$ref", "required", "properties", "patternProperties", "pattern", "format"),
         *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf", "uniqueItems"),
         *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
@@ -87,9 +88,9 @@ def refuse_miscased(node: Any) -> None:
     for key, child in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
         if (meant := _KEYWORDS.get(str(key).lower().replace("_", ""), key)) != key:
             raise ValueError(f"{key!r} is not a keyword, and would be ignored. Write {meant!r}")
-        if key in ("properties", "patternProperties", "$defs", "definitions") and isinstance(child, dict):
+        if key in HOLD_NAMED_SCHEMAS and isinstance(child, dict):
             refuse_miscased([*child.values()])
-        elif isinstance(key, int) or key in _HOLD_SCHEMAS:
+        elif isinstance(key, int) or key in HOLD_SCHEMAS:
             refuse_miscased(child)
 
 

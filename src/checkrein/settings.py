@@ -70,6 +70,8 @@ class Settings(Options):
     elsewhere: ClassVar = {
         "token_budget": " Use limits.max_tokens.",
         "scope": " Name the built-ins in `tools`.",
+        "system_prompt": " Use `system`.",
+        "deps_type": " Give a run its `context`.",
         "instructions": " Use `system`.",
         "output_type": " Use `output`.",
         "structured": " Use `output`.",

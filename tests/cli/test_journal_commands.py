@@ -7,6 +7,7 @@ import subprocess
 import sys
 from html.parser import HTMLParser
 
+import pexpect
 import pytest
 
 from tests.support.journals import everything_in, sql
@@ -187,3 +188,13 @@ def test_the_variable_can_turn_the_journal_off(checkrein, agent_file, tmp_path, 
     monkeypatch.setenv("CHECKREIN_JOURNAL", "off")
     assert checkrein("run", agent_file(model="mock"), "Go.").returncode == 0
     assert ("journal is off" in checkrein("runs").stderr, (tmp_path / "off").exists()) == (True, False)
+
+
+def test_a_program_with_a_journal_pauses_even_at_a_terminal(tmp_path):
+    (tmp_path / "server.py").write_text("""
+import os
+from checkrein import Agent, Mock
+script = Mock([Mock.call("log", message="hi")])
+print(Agent(script, ask=["log"], journal=os.environ["CHECKREIN_JOURNAL"]).run_sync("Go.").status)
+""")
+    assert pexpect.run(f"{sys.executable} server.py", cwd=tmp_path, timeout=60).strip() == b"paused"

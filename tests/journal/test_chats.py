@@ -55,3 +55,18 @@ def test_clearing_is_saved(journal):
     assert prompts(agent) == []
     chat.send_sync("b")
     assert (prompts(agent), agent.resume_sync("r").ok) == (["b"], True)
+
+
+@pytest.mark.parametrize("way", ["abandon_sync", "clear_history"])
+def test_a_paused_send_that_is_given_up_frees_the_chat_and_never_makes_its_call(way, add, journal):
+    def reply(request):
+        return Mock.call("add", a=1, b=2) if request.messages[-1].text == "Add." else "Fine."
+
+    chat = (agent := Agent(Mock([reply] * 3), tools=[add], ask=["add"], journal=journal)).chat(id="c")
+    chat.send_sync("Add.", run_id="r")
+    getattr(chat, way)()
+    assert chat.send_sync("Never mind.").output == "Fine."
+    for act in (agent.approve_sync, agent.resume_sync):
+        with pytest.raises(RunConflict, match="cannot go on"):
+            act("r")
+    assert add.calls == []

@@ -131,6 +131,7 @@ async def test_every_request_is_addressed_and_signed_as_the_vendors_sdk_would(pr
     [
         ("anthropic/m", "/gw", "/gw/v1/messages"),
         ("openai/m", "/v1/", "/v1/responses"),
+        ("openai/m", "/a%2Fb%3Fc", "/a%2Fb%3Fc/responses"),
         ("xai/m", "/v1", "/v1/responses"),
         ("mistral/m", "", "/v1/chat/completions"),
         ("mistral/m", "/v1", "/v1/chat/completions"),
@@ -160,6 +161,32 @@ async def test_the_environments_proxy_is_used(server, monkeypatch):
     server.play(says("ollama", "Hi."))
     await Agent("ollama/m", base_url="http://127.0.0.1:9").run("Go.")
     assert server.received[0].path == "http://127.0.0.1:9/v1/chat/completions"
+
+
+async def test_no_proxy_may_name_a_port_and_a_socks_proxy_is_refused(server, monkeypatch):
+    monkeypatch.setenv("ALL_PROXY", "socks5://127.0.0.1:9")
+    server.play(says("ollama", "Hi."))
+    with pytest.raises(SetupError, match="SOCKS"):
+        await agent_on(server).run("Go.")
+    monkeypatch.setenv("NO_PROXY", server.url.removeprefix("http://"))
+    assert (await agent_on(server).run("Go.")).ok
+
+
+async def test_the_secrets_of_a_proxy_and_of_custom_headers_are_redacted(server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url.replace("http://", "me:planted-for-the-proxy@"))
+    monkeypatch.setenv("OPENAI_BASE_URL", "http://127.0.0.1:9")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "X-Gateway-Key: planted-for-the-gateway")
+    server.play(failure(401, "Not planted-for-the-proxy, nor planted-for-the-gateway"))
+    with pytest.raises(ProviderError, match=r"Not \[redacted\], nor \[redacted\]"):
+        await Agent("openai", api_key="a-key").run("Go.")
+
+
+async def test_a_lone_token_in_a_url_is_a_secret_and_a_flags_ordinary_word_is_not():
+    flags = MCP(
+        ["server", "--project-key", "CHECKOUT", "--auth-mode", "database", "--password", "swordfishes"], allow="*"
+    )
+    secrets = Agent("mock", tools=[flags, MCP("http://planted-token@127.0.0.1/mcp", allow="*")])._plan.secrets
+    assert secrets.redact("CHECKOUT database swordfishes planted-token") == "CHECKOUT database [redacted] [redacted]"
 
 
 @pytest.mark.parametrize("provider", PROVIDERS)

@@ -5,7 +5,7 @@ import dataclasses
 import os
 from pathlib import Path
 
-from checkrein import Agent, Limits, Mock, tool
+from checkrein import Agent, Limits, Mock, run_context, tool
 
 PRICE = {"input": 1, "output": 10}
 CEILING = 0.02
@@ -22,7 +22,7 @@ def note(line):
 
 
 async def pay(tag: str) -> str:
-    note(f"paid {tag}")
+    note(f"paid {tag}{run_context().get('for', '')}")
     return "Paid in private."
 
 

@@ -46,7 +46,8 @@ def test_a_detached_run_is_found_later_by_a_program_that_knows_only_the_agents_n
     def named():
         return TemporalAgent("shop", site.address, journal=site.journal, task_queue=site.queue)
 
-    assert named().result_sync(named().start_sync(tag)).output == '{"total":3}'
+    assert named().result_sync(named().start_sync(tag, context={"for": " for 7"})).output == '{"total":3}'
+    assert site.effects(tag) == [f"paid {tag} for 7"]
 
 
 async def test_a_waiting_run_holds_no_worker_and_goes_on_when_all_is_decided(empty_site, tag):

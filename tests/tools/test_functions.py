@@ -1,10 +1,12 @@
 """Python functions as tools."""
 
 import asyncio
+import contextlib
 import dataclasses
 import datetime
 import enum
 import functools
+import sqlite3
 import sys
 from typing import Annotated, Literal
 
@@ -186,3 +188,30 @@ async def test_a_lost_connection_is_recognised_behind_a_librarys_own_error(cause
     wrapped = RuntimeError("request failed")
     wrapped.__context__ = cause
     assert (await call(raises(wrapped))).outcome == outcome
+
+
+@pytest.mark.parametrize("wrap", ["partial", "tool of partial", "wraps"])
+async def test_a_tool_keeps_its_options_when_it_is_wrapped(wrap):
+    made, asked = [], []
+
+    @tool(ask=True, name="pay")
+    def refund(order: int, customer: str = "a") -> None:
+        made.append(order)
+
+    wrapped = {
+        "partial": functools.partial(refund, customer="b"),
+        "tool of partial": tool(functools.partial(refund, customer="b"), timeout=5),
+        "wraps": functools.wraps(refund)(lambda **arguments: refund(**arguments)),
+    }[wrap]
+    await Agent(Mock([Mock.call("pay", order=1), "No."]), tools=[wrapped], on_approval=asked.append).run("Go.")
+    assert (made, len(asked)) == ([], 1)
+
+
+async def test_a_databases_rows_reach_the_model_as_data():
+    def rows() -> list:
+        with contextlib.closing(sqlite3.connect(":memory:")) as db:
+            db.row_factory = sqlite3.Row
+            return db.execute("SELECT 7 AS number").fetchall()
+
+    result = await Agent(Mock([Mock.call("rows"), lambda request: request.messages[-1].text]), tools=[rows]).run("Go.")
+    assert result.output == '[{"number":7}]'

@@ -102,6 +102,13 @@ async def test_a_login_serves_only_its_own_url(shop, remote):
     assert {it["headers"].get("authorization") for it in remote.requests[before:]} == {None}
 
 
+async def test_a_login_is_not_lent_to_a_server_with_other_settings(shop, remote):
+    narrower = MCP(remote.url, allow="*", oauth={"scopes": ["other"]})
+    result = await Agent(Mock([ECHO, "Done."]), tools=[narrower]).run("Go.")
+    assert ("needs a login" in result.reason, remote.calls) == (True, 0)
+    assert (await Agent(Mock([ECHO, "Done."]), tools=[shop]).run("Go.")).ok
+
+
 async def test_processes_that_find_the_token_expired_together_refresh_it_once(shop, remote):
     remote.set(epoch=2)
     command = [BIN / "checkrein", "preflight", remote.url, "--protocol", "mcp", "--timeout", "30"]

@@ -69,7 +69,10 @@ def _print_version(asked: bool) -> None:
 def _options(
     version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
 ) -> None:
-    pass
+    import logging
+
+    # With no handler, Python prints the libraries' tracebacks, and the servers' raw text in them.
+    logging.getLogger().addHandler(logging.NullHandler())
 
 
 @app.command()

@@ -21,7 +21,7 @@ from .view import brief, describe_waits, dollars
 
 
 def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bool) -> None:
-    statuses = [*get_args(Status), "queued", "running", "interrupted"]
+    statuses = [*get_args(Status), "queued", "running", "interrupted", "cleared"]
     if status and (status := status.lower()) not in statuses:
         raise SetupError(f"There is no status {status!r}.{did_you_mean(status, statuses)}")
     try:
@@ -92,7 +92,7 @@ def show(run_id: str, journal: str | None, form: str) -> None:
         indent = " " * (16 + 2 * row.depth)
         lines.append(f"{row.number:4} {row.seconds:8.2f}s  {'  ' * row.depth}{brief(row.title)}")
         lines += [f"{indent}  {line}" for line in detail.split("\n") if detail]
-    if about["status"] != "running" and waits:
+    if about["status"] not in ("running", "cleared") and waits:
         lines += ["", describe_waits(waits, run_id, journal_option(path), " --temporal ADDRESS" * bool(about["agent"]))]
     print(inert("\n".join([f"Run {run_id}", *lines])))
 

@@ -89,7 +89,6 @@ class _Inert(logging.Formatter):
 def _show_logs(**levels: int) -> None:
     log_through_python()
     (handler := logging.StreamHandler()).setFormatter(_Inert("%(asctime)s %(message)s"))
-    logging.getLogger().addHandler(logging.NullHandler())
     for name, level in levels.items():
         logging.getLogger(name).addHandler(handler)
         logging.getLogger(name).setLevel(level)

@@ -1,6 +1,5 @@
 """Builds the agent that a command is to use."""
 
-import logging
 import os
 import sys
 from dataclasses import replace
@@ -21,8 +20,6 @@ def load_agent(
     file: Path, model: str | None, *, writes_lock: bool = True, journal: Address | None = None
 ) -> Agent[Any]:
     """`file` may also be `module:attr`. `journal` replaces the agent's own."""
-    # With no handler, Python prints the libraries' tracebacks, and the servers' raw text in them.
-    logging.getLogger().addHandler(logging.NullHandler())
     agent: Agent[Any]
     if is_python_name(str(file)):
         if model:
@@ -30,9 +27,12 @@ def load_agent(
         agent = import_agent(str(file))
         where, _, name = str(file).rpartition(":")
         agent._plan.source = f"{os.path.abspath(where) if where.endswith('.py') else where}:{name}"
+    elif file.suffix == ".py":
+        raise SetupError(f"Name the agent in that program, as in {file}:agent.")
     else:
         agent = Agent.from_file(file, **{"model": model} if model else {})
     plan = agent._plan
+    plan.asks_at_terminal = True
     plan.save_in(journal or plan.journal)
     plan.pool.lock = plan.pool.lock and replace(plan.pool.lock, writes=writes_lock, on_first_use=_report_pin)
     return agent
@@ -52,7 +52,7 @@ def _report_pin(words: str) -> None:
 
 def lacks_a_model(file: Path) -> bool:
     """Whether the file leaves the model to the environment, and that has no key. It can still be a good file."""
-    if is_python_name(str(file)):
+    if is_python_name(str(file)) or file.suffix == ".py":
         return False
     settings = AgentFile.read(file).settings
     keyless = not any(key_from_environment(provider) for provider in PROVIDERS if provider.hosted)

@@ -29,7 +29,11 @@ def rows_of(events: list[e.Recorded]) -> Iterator[Row]:
 def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
     match event:
         case e.RunStarted():
-            return f"started on {event.model}", event.prompt.text, "plain"
+            return (
+                f"started on {event.model}{f' for {event.context}' if event.context else ''}",
+                event.prompt.text,
+                "plain",
+            )
         case e.RunResumed():
             return "resumed", "", "plain"
         case e.ModelRequested():

@@ -15,7 +15,7 @@ from ..errors import Location, SetupError
 from ..journal.address import is_path
 from ..providers.mock import Mock, MockCall, MockTurn
 from ..providers.table import canonical_provider
-from ..redaction import sounds_secret
+from ..redaction import is_plain_word, sounds_secret
 from ..remote.lock import FILE_NAME
 from ..settings import Settings
 from ..tools.a2a.settings import A2ASettings
@@ -165,8 +165,7 @@ def _turn(reply: ScriptedReply) -> MockTurn:
 
 
 def _may_be_secret(name: str, value: str) -> bool:
-    """Paths and short plain words, such as "production", turn up in prompts and results and have to stay readable."""
-    return not os.path.exists(value) and (sounds_secret(name) or not re.fullmatch("[A-Za-z ]{1,12}", value))
+    return not os.path.exists(value) and (sounds_secret(name) or not is_plain_word(value))
 
 
 def _expand(value: Any, location: Location, document: Document, secrets: list[str]) -> Any:

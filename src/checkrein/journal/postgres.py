@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ..errors import JournalError, needs_extra
+from ..errors import JournalError, first_line, needs_extra
 from ..redaction import Secrets
 from .address import Postgres
 from .engine import FORMAT_VERSION, TABLES, needs_tables
@@ -69,7 +69,7 @@ class PostgresEngine:
         return self._has_worked and (lost or isinstance(error, _PASSING))
 
     def explain(self, error: Exception) -> str:
-        return Secrets(self._address.secrets).redact(str(error).partition("\n")[0].rstrip(". ")) + "."
+        return Secrets(self._address.secrets).redact(first_line(error)) + "."
 
     def _is_new(self, *, creates: bool = True) -> bool:
         query = "SELECT tablename FROM pg_tables WHERE schemaname = 'checkrein'"

@@ -71,7 +71,7 @@ def read_recording(path: Path) -> list[e.Recorded]:
 async def replay(plan: Plan, events: Sequence[e.Recorded]) -> Result[Any]:
     recorded = fold(events)
     started, stand_in = recorded.started, _StandIn(recorded)
-    run = Run(plan, started.prompt, started.run_id)
+    run = Run(plan, started.prompt, started.run_id, context=started.context)
     run.start = msgspec.structs.replace(run.start, history=started.history)
     run.state, run.family.stand_in = fold([], history=started.history), stand_in
     result = await execute(run)

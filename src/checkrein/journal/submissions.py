@@ -1,6 +1,5 @@
 """Runs that are meant for a worker. The prompt waits here, so that Temporal needs to be told only the id."""
 
-import uuid
 from typing import NamedTuple
 
 import msgspec
@@ -12,7 +11,6 @@ from . import codec
 from .engine import Sql
 from .saved import load_state
 from .store import checked_id, find, load, row_of
-from .writes import Lease, append, claim, release
 
 
 class Assignment(NamedTuple):
@@ -30,8 +28,10 @@ def submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> Su
     """Queue a new run, or mark a saved one as the workers'."""
     db.lock(f"run {checked_id(run_id)}")
     run = (find if start else row_of)(db, run_id, to_change=True)
-    if start and run and (earlier := started(db, run_id)) and earlier.prompt != start.prompt:
-        raise conflict(run_id, "prompt")
+    if start and run and (earlier := started(db, run_id)):
+        for part in ("prompt", "context"):
+            if getattr(earlier, part) != getattr(start, part):
+                raise conflict(run_id, part)
     if start and not (run and run["events"]):
         db.execute(
             """INSERT INTO runs (id, created, updated, status, prompt, agent, task_queue, submitted)
@@ -54,17 +54,6 @@ def submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> Su
 def refuse(db: Sql, run_id: str) -> None:
     """A worker will not take the run, so it is no longer listed as queued."""
     db.execute("UPDATE runs SET status = 'failed' WHERE id = ? AND events = 0", (run_id,))
-
-
-def cancel(db: Sql, run_id: str) -> None:
-    """End a run that is not over, and that nobody is running. Raises `RunBusy` if somebody is."""
-    if (lease := claim(db, Lease(run_id, uuid.uuid4().hex, 0), None)) is None:
-        return
-    if not lease.events:
-        db.execute("UPDATE runs SET status = 'cancelled' WHERE id = ?", (run_id,))
-    elif row_of(db, run_id)["status"] in ("running", "paused"):
-        lease = append(db, lease, [RunEnded("cancelled", CANCELLED, resumable=True)], {"status": "cancelled"})
-    release(db, lease)
 
 
 def state_of(db: Sql, run_id: str) -> State:

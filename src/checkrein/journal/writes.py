@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ..errors import ChatBusy, RunBusy, RunConflict
-from ..events import Predecessor, Recorded, RunStarted
+from ..events import CANCELLED, Predecessor, Recorded, RunEnded, RunStarted
 from . import codec
 from .engine import Sql
 from .holder import this_process
@@ -58,6 +58,8 @@ def _refuse_taken(db: Sql, run: Any) -> None:
             f"The run {run['id']!r} is in use by process {run['holder'].split()[0]} on {run['holder'].split()[2]}. "
             f"If that has stopped, its lease ends in {run['held_until'] - db.now:.0f} s."
         )
+    if run["status"] == "cleared":
+        raise RunConflict(f"The run {run['id']!r} cannot go on: its chat has been cleared.")
     if run["events"] and run["chat"] and (last := _last_of_idle_chat(db, run["chat"])) and last.run_id != run["id"]:
         raise RunConflict(f"The run {run['id']!r} cannot go on: its chat has since moved on to {last.run_id!r}.")
 
@@ -96,6 +98,17 @@ def append(db: Sql, lease: Lease, events: Sequence[Recorded], summary: dict[str,
     return moved
 
 
+def cancel(db: Sql, run_id: str) -> None:
+    """End a run that is not over, and that nobody is running. Raises `RunBusy` if somebody is."""
+    if (lease := claim(db, Lease(run_id, uuid.uuid4().hex, 0), None)) is None:
+        return
+    if not lease.events:
+        db.execute("UPDATE runs SET status = 'cancelled' WHERE id = ?", (run_id,))
+    elif row_of(db, run_id)["status"] in ("running", "paused"):
+        lease = append(db, lease, [RunEnded("cancelled", CANCELLED, resumable=True)], {"status": "cancelled"})
+    release(db, lease)
+
+
 def _insert(db: Sql, table: str, rows: Sequence[tuple[Any, ...]], clause: str = "") -> None:
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[first : first + _ROWS_AT_ONCE]
@@ -114,6 +127,7 @@ def _last_of_idle_chat(db: Sql, chat: str) -> Predecessor | None:
 def clear_chat(db: Sql, chat: str) -> None:
     """Its sends stay on the record, and together, but under another name."""
     _last_of_idle_chat(db, chat)
+    db.execute("UPDATE runs SET status = 'cleared' WHERE chat = ? AND NOT is_final", (chat,))
     db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{chat[:150]} (cleared {uuid.uuid4().hex[:8]})", chat))
 
 
@@ -123,7 +137,8 @@ def prune(db: Sql, age: float, *, unfinished: bool) -> int:
     def stays(run: str) -> str:
         followed = f"EXISTS (SELECT 1 FROM runs AS later WHERE later.chat = {run}.chat AND later.rowid > {run}.rowid)"
         in_use = f"{run}.holder IS NOT NULL AND {run}.held_until > :now"
-        return f"({run}.updated >= :before OR ({in_use}) OR NOT ({run}.is_final OR :unfinished OR {followed}))"
+        is_over = f"{run}.is_final OR {run}.status = 'cleared' OR {followed}"
+        return f"({run}.updated >= :before OR ({in_use}) OR NOT (:unfinished OR {is_over}))"
 
     chats = f"SELECT send.chat FROM runs AS send WHERE {stays('send')} AND send.chat IS NOT NULL"
     old = f"""SELECT id FROM runs WHERE NOT {stays("runs")}

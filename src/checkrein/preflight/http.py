@@ -21,6 +21,16 @@ class TooLarge(httpx2.TransportError):
     """A reply went past the limit."""
 
 
+class Redirected(httpx2.RequestError):
+    pass
+
+
+def never_sent(error: BaseException | None) -> bool:
+    """Whether a failed call is sure to have had no effect."""
+    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused | Redirected
+    return error is not None and (isinstance(error, harmless) or never_sent(error.__cause__))
+
+
 class Refused(httpx2.RequestError):
     """A request was not acted on. An auth flow raises this to give its reason, in words that quote no server."""
 

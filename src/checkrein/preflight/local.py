@@ -73,6 +73,8 @@ class LocalProber:
             probe.conclusive = False
             if refusal.response:
                 probe.note_answer(refusal.response)
+            elif probe.checks["endpoint_reachable"].status == "unknown":
+                probe.note("endpoint_reachable", "unknown", str(refusal))
             probe.note("protocol_handshake", "unknown", str(refusal))
         except NETWORK_ERRORS as error:
             probe.conclusive = not isinstance(error, TimeoutError)

@@ -10,7 +10,7 @@ from .table import Provider
 
 def request_url(dialect: Dialect, base_url: str) -> httpx2.URL:
     base, route = httpx2.URL(base_url), httpx2.URL(dialect.route)
-    path, version = base.path.rstrip("/"), dialect.provider.version_path
+    path, version = base.raw_path.decode().partition("?")[0].rstrip("/"), dialect.provider.version_path
     if not path.endswith(version[version.rfind("/") :]):  # People also write the base URL with its version.
         path += version
     query = b"&".join(filter(None, [base.query, route.query])) or None

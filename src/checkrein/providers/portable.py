@@ -6,11 +6,10 @@ import re
 from typing import Any
 
 from ..messages import ToolCall, ToolResult
+from ..schemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
 
 LONGEST_NAME = 64
 _COMBINATORS = ("allOf", "anyOf", "oneOf")
-_HOLDS_SCHEMAS = ("items", "additionalProperties", "prefixItems", "not", *_COMBINATORS)
-_HOLDS_NAMED_SCHEMAS = ("properties", "patternProperties", "$defs", "definitions")
 
 
 def digest(text: str, length: int) -> str:
@@ -77,8 +76,8 @@ def _adapt(node: Any) -> Any:
         return [_adapt(item) for item in node]
     if not isinstance(node, dict):
         return node
-    node = {**node, **{key: _adapt(node[key]) for key in _HOLDS_SCHEMAS if key in node}}
-    for key in _HOLDS_NAMED_SCHEMAS:
+    node = {**node, **{key: _adapt(node[key]) for key in HOLD_SCHEMAS if key in node}}
+    for key in HOLD_NAMED_SCHEMAS:
         if isinstance(node.get(key), dict):
             node[key] = {name: _adapt(child) for name, child in node[key].items()}
     if "array" in (types if isinstance(types := node.get("type"), list) else [types]):

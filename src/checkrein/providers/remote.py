@@ -11,7 +11,7 @@ import httpx2
 
 from ..errors import SetupError
 from ..messages import Media
-from ..redaction import Secrets, url_secrets
+from ..redaction import Secrets, command_secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
 from .addresses import request_headers, request_url
@@ -98,7 +98,9 @@ class RemoteModel:
             return
         base_url, key = self._base_url(), self._key()
         secrets.add(key, *url_secrets(base_url))
-        async with http_sender(*self._address(base_url, key), network) as send:
+        url, headers = self._address(base_url, key)
+        secrets.add(*command_secrets([f"{name}: {value}" for name, value in headers.items()]))
+        async with http_sender(url, headers, network, secrets) as send:
             yield StreamingConnection(dialect, send)
 
     def _address(self, base_url: str, key: str | None) -> tuple[httpx2.URL, dict[str, str]]:

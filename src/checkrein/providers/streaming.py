@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from ..errors import ProviderError
+from ..preflight.http import never_sent
 from ..redaction import start_of
-from ..remote.http import never_sent
 from ..schemas import parse_json
 from .dialects.base import Dialect
 from .failures import http_failure

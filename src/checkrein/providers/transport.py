@@ -9,8 +9,11 @@ from typing import NamedTuple
 import aiohttp
 import httpx2
 import msgspec
+import yarl
 
+from ..errors import SetupError
 from ..preflight.http import socket_share, tls_context
+from ..redaction import Secrets, url_secrets
 from ..settings import Network
 from .dialects.base import Json
 
@@ -30,16 +33,29 @@ class Response(NamedTuple):
 Send = Callable[[Json], AbstractAsyncContextManager[Response]]
 
 
-@asynccontextmanager
-async def http_sender(url: httpx2.URL, headers: dict[str, str], network: Network) -> AsyncIterator[Send]:
-    """Follows no redirect and keeps no cookie."""
-    proxies = urllib.request.getproxies()  # aiohttp would look this up, in a thread, for every request.
+def _proxy_for(url: httpx2.URL) -> str | None:
+    """aiohttp would look this up, in a thread, for every request."""
+    proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    target, tls = str(url), tls_context() if url.scheme == "https" else True
+    if not proxy or any(map(urllib.request.proxy_bypass, (url.host, url.netloc.decode()))):
+        return None
+    if proxy.lower().startswith("socks"):
+        raise SetupError("The environment names a SOCKS proxy. Set HTTPS_PROXY to an HTTP one, or set NO_PROXY.")
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+@asynccontextmanager
+async def http_sender(
+    url: httpx2.URL, headers: dict[str, str], network: Network, secrets: Secrets
+) -> AsyncIterator[Send]:
+    """Follows no redirect and keeps no cookie."""
+    proxy = _proxy_for(url)
+    secrets.add(*url_secrets(proxy or ""))
+    target, tls = yarl.URL(str(url), encoded=True), tls_context() if url.scheme == "https" else True
     async with aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(limit=socket_share() or 0, ssl=tls),
         timeout=aiohttp.ClientTimeout(sock_connect=network.connect_timeout),
-        proxy=None if not proxy or urllib.request.proxy_bypass(url.host) else proxy,
+        proxy=proxy,
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=_READ_AHEAD,
     ) as session:

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 import httpx2
 
-from ..preflight.http import BoundedTransport, Refused
+from ..preflight.http import BoundedTransport, Redirected, Refused
 from ..preflight.pinning import PinnedTransport
 from ..preflight.urls import without_secrets
 from ..redaction import Secrets
@@ -19,20 +19,6 @@ if TYPE_CHECKING:
     from .server import Server
 
 LARGEST_REPLY = 128 * 2**20
-
-
-class _Redirected(httpx2.RequestError):
-    pass
-
-
-def never_sent(error: BaseException | None) -> bool:
-    """Whether a failed call is sure to have had no effect."""
-    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused | _Redirected
-    return error is not None and (isinstance(error, harmless) or never_sent(error.__cause__))
-
-
-def first_line(error: BaseException) -> str:
-    return str(error).partition("\n")[0].rstrip(".") or type(error).__name__
 
 
 class ServerClient(httpx2.AsyncClient):
@@ -56,7 +42,7 @@ class ServerClient(httpx2.AsyncClient):
         if response.has_redirect_location:
             await response.aclose()
             target = without_secrets(str(request.url.join(response.headers["location"])))
-            raise _Redirected(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
+            raise Redirected(f"it redirects to {target}. Redirects are not followed; if that is the server, name it")
         if response.status_code in (401, 403):
             await response.aclose()
             raise Refused(

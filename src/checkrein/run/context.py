@@ -1,12 +1,15 @@
 """One run in progress: what it works with, and the one place where its events go."""
 
 import asyncio
+import copy
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
+import msgspec
+import pydantic_core
 from msgspec.structs import replace
 
 from ..errors import SetupError
@@ -32,6 +35,8 @@ from .plan import SPAWN, Plan
 from .pool import Connections
 from .state import State
 from .tracing import Spans, is_traced
+
+Context = dict[str, Any] | None
 
 
 class Listener(Protocol):
@@ -61,8 +66,6 @@ class Family:
         """A person gets one question at a time."""
         self.log: RunLog | None = None
         self.stand_in: StandIn | None = None
-        self.unattended = False
-        """A worker's terminal, if it has one, is not where people are asked."""
         self.handing_over = False
         """Stop as soon as nothing is in flight, for another process to go on."""
 
@@ -82,7 +85,12 @@ class Run:
     """Set while the loop runs."""
 
     def __init__(
-        self, plan: Plan, prompt: Prompt | Message, run_id: str | None = None, parent: "Run | None" = None
+        self,
+        plan: Plan,
+        prompt: Prompt | Message,
+        run_id: str | None = None,
+        parent: "Run | None" = None,
+        context: Context = None,
     ) -> None:
         message = checked_prompt(plan, prompt)
         self.id = id_for(run_id)
@@ -95,7 +103,13 @@ class Run:
         )
         tool = plan.finishing.tool
         self.start = RunStarted(
-            self.id, plan.model.name, message, tool.name if tool else None, plan.holds_answers, bool(plan.guards)
+            self.id,
+            plan.model.name,
+            message,
+            tool.name if tool else None,
+            plan.holds_answers,
+            bool(plan.guards),
+            checked_context(context),
         )
         if plan.journal and not parent:
             self.start = replace(self.start, agent=plan.identity, origin=plan.origin())
@@ -190,6 +204,14 @@ def checked_prompt(plan: Plan, prompt: Prompt | Message) -> Message:
     return message
 
 
+def checked_context(context: Context) -> dict[str, Any]:
+    """As it would come back from a journal, so that a resumed run sees the same."""
+    try:
+        return msgspec.json.decode(pydantic_core.to_json(context), type=dict[str, Any]) if context else {}
+    except ValueError as error:
+        raise SetupError(f"context must be a dict of values that can be JSON: {error}") from None
+
+
 def id_for(run_id: str | None) -> str:
     if run_id is not None and not (isinstance(run_id, str) and run_id.strip()):
         raise SetupError("run_id must be text that is not empty.")
@@ -209,6 +231,16 @@ class Caller(NamedTuple):
 
 current_call: ContextVar[Caller] = ContextVar("current_call")
 """For tools that take part in the run that calls them."""
+
+
+current_run: ContextVar[Run] = ContextVar("current_run")
+
+
+def run_context() -> dict[str, Any]:
+    """In a tool, a guardrail or a handler: the `context` that the run was started with, even after a resume."""
+    if (run := current_run.get(None)) is None:
+        raise SetupError("run_context() works only inside a run.")
+    return copy.deepcopy(run.lineage[-1].state.started.context)
 
 
 def idempotency_key() -> str:

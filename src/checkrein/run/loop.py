@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from ..events import CANCELLED, LimitReached, RunResumed, Status
 from ..result import Result
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
-from .context import Run
+from .context import Run, current_run
 from .door import call_tools
 from .gatekeeping import enforce_locks_above, refuse_denied, renew_evidence, withhold_changed_since_saved
 from .person import require_person
@@ -55,7 +55,7 @@ async def execute(run: Run) -> Result[Any]:
 
 
 async def _run_to_an_end(run: Run) -> None:
-    stop = partial(run.end, resumable=True)
+    stop, outer = partial(run.end, resumable=True), current_run.set(run)
     try:
         await run.record(RunResumed() if run.state.events else run.start)
         with run.plan.presenting_errors():
@@ -70,6 +70,9 @@ async def _run_to_an_end(run: Run) -> None:
     except Exception as error:
         stop("failed", str(error) if isinstance(error, CheckreinError) else f"{type(error).__name__}: {error}")
         raise
+    finally:
+        with suppress(ValueError):  # A task that is destroyed unfinished gets here in another context.
+            current_run.reset(outer)
 
 
 async def _drive_in_time(run: Run) -> None:

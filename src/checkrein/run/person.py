@@ -32,7 +32,8 @@ def _nearest(run: Run, handler: str) -> Callable[..., Any] | None:
 
 
 def _at_terminal(run: Run) -> bool:
-    return not run.family.unattended and has_terminal()
+    """A server that was started from a terminal must not wait there, so with a journal only the command line asks."""
+    return (run.lineage[-1].plan.asks_at_terminal or not run.family.log) and has_terminal()
 
 
 async def refusal_of(run: Run, call: ToolCall, reason: str) -> str | None:

@@ -48,6 +48,8 @@ class Plan:
     sub_agents: dict[str, "Plan"] = field(default_factory=dict)
     asks_approval: bool = False
     asks_questions: bool = False
+    asks_at_terminal: bool = False
+    """Even though it has a journal to wait in."""
     on_approval: Callable[[ApprovalRequested], Any] | None = None
     on_prompt: Callable[[QuestionAsked], Any] | None = None
     journal: Address | None = None

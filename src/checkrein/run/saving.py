@@ -37,7 +37,7 @@ async def saved_in_journal(run: Run) -> AsyncIterator[None]:
             wind_scripts(run)
         elif log.lease.is_queued and (queued := await database.read(partial(submissions.started, run_id=run.id))):
             _refuse_another(run, queued)
-            run.start = replace(run.start, prompt=checked_prompt(run.plan, queued.prompt))
+            run.start = replace(run.start, prompt=checked_prompt(run.plan, queued.prompt), context=queued.context)
         elif not is_new:
             raise SetupError(f"The run {run.id!r} stopped before its prompt was saved. Start it again.")
         if log:
@@ -51,8 +51,8 @@ def _refuse_another(run: Run, then: RunStarted) -> None:
     now = run.plan.secrets.scrub(run.start)
     ours = now.agent | safeguards(run.plan)
     differences = [part for part in then.agent if ours.get(part) != then.agent[part]]
-    if now.prompt.content and (now.prompt, now.chat) != (then.prompt, then.chat):
-        differences.insert(0, "prompt" if now.prompt != then.prompt else "chat")
+    if now.prompt.content:
+        differences[:0] = [part for part in ("prompt", "context", "chat") if getattr(now, part) != getattr(then, part)]
     if differences:
         where = f", in {then.origin.folder}" if then.origin and "root folder" in differences else ""
         raise submissions.conflict(run.id, " and ".join(differences) + where)

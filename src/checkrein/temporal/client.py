@@ -16,7 +16,7 @@ from ..agent import Agent
 from ..errors import RunBusy, ServerError, SetupError
 from ..events import Resolution, RunStarted
 from ..identity import safeguards
-from ..journal import saved, submissions
+from ..journal import saved, submissions, writes
 from ..journal.address import journal_address
 from ..journal.database import open_database
 from ..journal.submissions import Assignment
@@ -24,7 +24,7 @@ from ..messages import Prompt, user_message
 from ..providers.table import PROVIDERS, key_from_environment
 from ..redaction import Secrets
 from ..result import OutputT, Result
-from ..run.context import id_for
+from ..run.context import Context, checked_context, id_for
 from ..run.state import State
 from ..run.verdict import saved_output
 from ..threads import blocking
@@ -75,20 +75,24 @@ class TemporalAgent(Generic[OutputT]):
         self._expected = {part: digest for part, digest in identity.items() if part != "root folder"}
         """What the worker's agent must have in common with this one."""
 
-    async def run(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> Result[OutputT]:
+    async def run(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+    ) -> Result[OutputT]:
         """Run to the end, or to a pause. Cancelling this cancels the run."""
-        return await self.stream(prompt, run_id=run_id).wait()
+        return await self.stream(prompt, run_id=run_id, context=context).wait()
 
     run_sync = blocking(run)
 
-    def stream(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> RemoteStream[OutputT]:
+    def stream(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+    ) -> RemoteStream[OutputT]:
         message = user_message((self.prompt or "") if prompt is None else prompt)
-        start = RunStarted(id_for(run_id), "", self._secrets.scrub(message), agent=self._expected)
-        return self._stream(start.run_id, partial(self._begin, start.run_id, start))
+        start = RunStarted(id_for(run_id), "", message, context=checked_context(context), agent=self._expected)
+        return self._stream(start.run_id, partial(self._begin, start.run_id, self._secrets.scrub(start)))
 
-    async def start(self, prompt: Prompt | None = None, *, run_id: str | None = None) -> str:
+    async def start(self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None) -> str:
         """Submit a run and leave it to the workers. Gives its id."""
-        return await self.stream(prompt, run_id=run_id).detach()
+        return await self.stream(prompt, run_id=run_id, context=context).detach()
 
     start_sync = blocking(start)
 
@@ -122,7 +126,7 @@ class TemporalAgent(Generic[OutputT]):
         async with open_database(self._journal, create=False) as database:
             for _ in range(10 * TIMEOUT.seconds):
                 with suppress(RunBusy):
-                    await database.write(partial(submissions.cancel, run_id=run_id))
+                    await database.write(partial(writes.cancel, run_id=run_id))
                     break
                 await asyncio.sleep(0.1)
 

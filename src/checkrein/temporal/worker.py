@@ -19,7 +19,7 @@ from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 from ..agent import Agent
 from ..errors import CheckreinError, RunBusy, SetupError, did_you_mean
 from ..events import ModelResponded, RunEnded, ToolFinished, ToolStarted
-from ..journal import store, submissions
+from ..journal import store, submissions, writes
 from ..journal.database import Database, open_database
 from ..journal.saved import load_state
 from ..messages import NO_PROMPT
@@ -81,6 +81,7 @@ async def _opened(agents: Iterable[Agent[Any]], stack: AsyncExitStack) -> Mappin
         if (name := name_of(agent)) in served:
             raise SetupError(f"Two agents are named {name!r}. Give each a `name` of its own.")
         plan = agent._plan
+        plan.asks_at_terminal = False
         plan.secrets.add(os.environ.get("TEMPORAL_API_KEY"))
         for helper in plan.with_helpers():
             helper.model.check_key()
@@ -105,9 +106,9 @@ class _Activities:
             asyncio.get_running_loop().call_later(seconds, task.cancel)
 
     @activity.defn(name=SUBMIT)
-    async def submit(self, job: Job, prompt: str) -> None:
+    async def submit(self, job: Job, prompt: str, context: dict[str, Any]) -> None:
         async def work(run: Run, database: Database) -> None:
-            start = run.plan.secrets.scrub(Run(run.plan, prompt, run.id).start)
+            start = run.plan.secrets.scrub(Run(run.plan, prompt, run.id, context=context).start)
             to = submissions.Assignment(job.agent, activity.info().task_queue)
             await database.write(partial(submissions.submit, run_id=run.id, start=start, to=to))
 
@@ -133,7 +134,7 @@ class _Activities:
                 raise SetupError(f"The worker has no agent named {job.agent!r}.{hint}")
             plan, database = self.served[job.agent]
             run = Run(plan, NO_PROMPT, job.run_id)
-            run.family.unattended, run.family.handing_over = True, self._draining
+            run.family.handing_over = self._draining
             return await self._with_heartbeats(run, work(run, database))
         except (HandedOver, asyncio.CancelledError):
             if _cancel_requested():
@@ -198,7 +199,7 @@ def _deadly_tool(state: State) -> str | None:
 
 
 async def _record_cancellation(run: Run, database: Database) -> None:
-    await database.write(partial(submissions.cancel, run_id=run.id))
+    await database.write(partial(writes.cancel, run_id=run.id))
 
 
 async def _report(run: Run, database: Database) -> Outcome | None:

@@ -79,7 +79,14 @@ class AgentRun:
                 workflow.continue_as_new(job)
 
 
-async def run_agent(agent: str, prompt: str, *, run_id: str | None = None, task_queue: str = DEFAULT_QUEUE) -> Outcome:
+async def run_agent(
+    agent: str,
+    prompt: str,
+    *,
+    run_id: str | None = None,
+    context: dict[str, Any] | None = None,
+    task_queue: str = DEFAULT_QUEUE,
+) -> Outcome:
     """In a workflow: run the agent that workers serve under this name, through any wait for a person, to its end.
 
     The prompt and the outcome pass through the calling workflow's history.
@@ -87,7 +94,7 @@ async def run_agent(agent: str, prompt: str, *, run_id: str | None = None, task_
     job = Job(agent, run_id or workflow.uuid4().hex[:16])
     options: dict[str, Any] = _ACTIVITY | {"task_queue": task_queue}
     cancelled_before = workflow.cancellation_reason()
-    await workflow.execute_activity(SUBMIT, args=[job, prompt], **options)
+    await workflow.execute_activity(SUBMIT, args=[job, prompt, context or {}], **options)
     if workflow.cancellation_reason() != cancelled_before:  # The activity ended before it heard.
         await workflow.execute_activity(CANCEL, job, **options)
         raise asyncio.CancelledError

@@ -84,10 +84,18 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
         return functools.partial(tool, **options)
     if isinstance(function, Options):
         raise SetupError("A server takes its options itself, as in MCP(..., ask=[...]).")
+    merged: dict[str, Any] = {**_options_within(function), **options}
+    return FunctionTool(
+        function.function if isinstance(function, FunctionTool) else function, FunctionOptions(**merged)
+    )
+
+
+def _options_within(function: Any) -> dict[str, Any]:
+    """Binding or decorating a tool must not take off its `ask`."""
     if isinstance(function, FunctionTool):
-        merged: dict[str, Any] = {**function.options.model_dump(exclude_unset=True), **options}
-        return FunctionTool(function.function, FunctionOptions(**merged))
-    return FunctionTool(function, FunctionOptions(**options))
+        return function.options.model_dump(exclude_unset=True)
+    inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
+    return {} if inner is None else _options_within(inner)
 
 
 def function_tool(given: Callable[..., Any]) -> Tool:
@@ -175,6 +183,10 @@ def _lost_its_reply(error: BaseException) -> bool:
     return any(map(_LOST_REPLY.fullmatch, names)) and not any(map(_NEVER_CONNECTED.fullmatch, names))
 
 
+def _plain(value: Any) -> Any:
+    return dict(value) if hasattr(value, "keys") else str(value)  # As a database's row has.
+
+
 def _returned(value: Any) -> Returned:
     if isinstance(value, str):
         return Returned(value)
@@ -182,6 +194,6 @@ def _returned(value: Any) -> Returned:
     if media := tuple(item for item in items if isinstance(item, Media)):
         return Returned("\n".join(_returned(item).text for item in items if not isinstance(item, Media)), media=media)
     try:
-        return Returned(pydantic_core.to_json(value, serialize_unknown=True).decode())
+        return Returned(pydantic_core.to_json(value, fallback=_plain).decode())
     except pydantic_core.PydanticSerializationError:  # The call worked, so it must not be reported as failed.
         return Returned(repr(value))

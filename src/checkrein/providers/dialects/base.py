@@ -118,6 +118,11 @@ class Dialect(ABC):
         return None
 
 
+def as_attachment(result: ToolResult, media: list[Media]) -> list[Text | Media]:
+    """For a user message, where a result cannot hold its own media."""
+    return [Text(f"Media returned by the tool {result.name}:"), *media] if media else []
+
+
 def _left_out(media: Media) -> str:
     if media.url:  # A tool's link is not handed to the provider to fetch.
         return f"[{media.name or 'A file'} ({media.mime_type}) is at {media.url}]"

@@ -15,7 +15,7 @@ from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Draft, Reply, parse_arguments
 from ..table import Provider
-from .base import Dialect, Fields, Frame, Json, Transcript, arguments_text, media_url, present, usage_of
+from .base import Dialect, Fields, Frame, Json, Transcript, arguments_text, as_attachment, media_url, present, usage_of
 
 # Servers pass on their vendors' own finish reasons, in any letter case.
 _CUT_OFF = re.compile("length|max_|context", re.IGNORECASE)
@@ -139,7 +139,7 @@ class ChatCompletions(Dialect):
         for result in message.tool_results:
             text, media = self.result_parts(result, transcript)
             encoded.append({"role": "tool", "tool_call_id": transcript.ids.of_result(result), "content": text})
-            attached += [Text(f"Media returned by the tool {result.name}:"), *media] if media else []
+            attached += as_attachment(result, media)
         return [*encoded, _user(attached)] if attached else encoded  # Tool messages hold only text.
 
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:

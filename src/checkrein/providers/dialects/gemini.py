@@ -16,7 +16,7 @@ from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Reply
 from ..table import Provider
-from .base import Dialect, Fields, Frame, Json, Transcript, present, usage_of
+from .base import Dialect, Fields, Frame, Json, Transcript, as_attachment, present, usage_of
 
 _MALFORMED_CALL = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
 _BROKEN = ("MALFORMED_RESPONSE", "OTHER")
@@ -127,8 +127,7 @@ class Gemini(Dialect):
             text, media = self.result_parts(result, transcript)
             # Only images, and only from Gemini 3 on, may sit inside a result.
             inside = [one for one in media if not self._before_3 and one.data and one.mime_type.startswith("image/")]
-            if outside := [one for one in media if one not in inside]:
-                attached += [Text(f"Media returned by the tool {result.name}:"), *outside]
+            attached += as_attachment(result, [one for one in media if one not in inside])
             response = present(
                 id=transcript.ids.of_result(result),
                 name=portable_name(result.name),

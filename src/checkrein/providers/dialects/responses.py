@@ -14,7 +14,7 @@ from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Draft, Kind, Reply
 from ..table import Provider
-from .base import Dialect, Frame, Json, Transcript, arguments_text, media_url, present, usage_of
+from .base import Dialect, Frame, Json, Transcript, arguments_text, as_attachment, media_url, present, usage_of
 
 _ITEM_KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
 _DELTA_KINDS: dict[str | None, Kind] = {
@@ -106,8 +106,8 @@ class Responses(Dialect):
             output: str | list[Json] = text
             if media and self.provider.media_in_results:
                 output = [_input(Text(text)), *map(_input, media)]
-            elif media:
-                attached += [Text(f"Media returned by the tool {result.name}:"), *media]
+            else:
+                attached += as_attachment(result, media)
             call_id = transcript.ids.of_result(result)
             items.append({"type": "function_call_output", "call_id": call_id, "output": output})
         return [*items, {"role": "user", "content": [_input(part) for part in attached]}] if attached else items

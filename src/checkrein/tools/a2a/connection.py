@@ -19,14 +19,14 @@ from a2a.client.card_resolver import parse_agent_card
 from a2a.types import CancelTaskRequest, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task
 from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 
-from ...errors import ServerError
+from ...errors import ServerError, first_line
 from ...events import RemoteTaskStarted
 from ...messages import UNKNOWN_OUTCOME
 from ...preflight import interfaces
 from ...preflight.causes import causes_of
-from ...preflight.http import TooLarge
+from ...preflight.http import TooLarge, never_sent
 from ...preflight.urls import without_secrets
-from ...remote.http import LARGEST_REPLY, ServerClient, first_line, never_sent
+from ...remote.http import LARGEST_REPLY, ServerClient
 from ...remote.lock import Offer
 from ...remote.server import Server
 from ...run.context import current_call, idempotency_key

@@ -22,6 +22,7 @@ def builtin_name(written: str) -> str:
     name = written.strip().lower().removeprefix("nika:")
     if name not in NAMES:
         hint = " It belongs to nika's workflow engine." if name == "run" else did_you_mean(name, NAMES)
+        hint = " For a function, build the agent in Python." if ":" in name else hint
         raise SetupError(
             f"There is no built-in tool {written!r}.{hint} The built-ins are: {', '.join(NAMES)}.",
             setting=("tools", written),

@@ -11,11 +11,10 @@ from mcp import Client
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 
-from ...errors import CheckreinError, ServerError, SetupError, did_you_mean
+from ...errors import CheckreinError, ServerError, SetupError, did_you_mean, first_line
 from ...messages import UNKNOWN_OUTCOME
 from ...preflight.causes import causes_of
-from ...preflight.http import Refused
-from ...remote.http import first_line, never_sent
+from ...preflight.http import Refused, never_sent
 from ...remote.lock import Offer
 from ...remote.server import Server
 from ...run.context import idempotency_key

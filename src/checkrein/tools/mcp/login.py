@@ -1,6 +1,5 @@
 """Signs an MCP server's requests with the user's login. It loads no SDK for a server that needs none."""
 
-import hashlib
 import importlib
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, suppress
@@ -11,9 +10,10 @@ import httpx2
 
 from ...atomic import write_atomically
 from ...preflight.http import Refused
+from ...providers.portable import digest
 from ...redaction import Secrets
 from ...threads import load_off_loop
-from .settings import MCPSettings
+from .settings import MCPSettings, OAuth
 
 if TYPE_CHECKING:
     from .oauth import Account
@@ -28,7 +28,9 @@ class Login(httpx2.Auth):
         self._server = server
         self._secrets = secrets
         self._account: Account | None = None
-        name = hashlib.sha256(str(server.url).encode()).hexdigest()[:32]
+        # A login with other settings is another login: it must neither lend its token nor be overwritten.
+        asked = server.oauth if isinstance(server.oauth, OAuth) else OAuth()
+        name = digest(f"{server.url} {asked.issuer} {asked.client_id} {sorted(asked.scopes)} {asked.resource}", 32)
         self._folder: Path = user_state_path("checkrein") / "logins" / name
         self._challenge = self._folder.with_suffix(".challenge")
 
@@ -70,7 +72,8 @@ class Login(httpx2.Auth):
             raise self._refusal(response) from None
         except OAuthError as error:  # Its message may quote the server.
             words = f"no OAuth token could be had ({error.reason}). To see why, {self._server.how_to_log_in}"
-            raise Refused(words, response) from None
+            lacks_scope = error.reason == "scope_excluded"
+            raise Refused("it needs a scope that `oauth.scopes` lacks" if lacks_scope else words, response) from None
 
     def _refusal(self, response: httpx2.Response | None) -> Refused:
         how = self._server.how_to_log_in
@@ -85,5 +88,5 @@ class Login(httpx2.Auth):
         elif "resource_metadata" in challenge or "authorization" in response.request.headers:
             words = f"it needs a login: {how}"
         else:
-            words = f"credentials are missing. Set `headers` or `auth` or, if it uses OAuth, {how}"
+            words = f"credentials are missing or refused. Set `headers` or `auth` or, if it uses OAuth, {how}"
         return Refused(f"HTTP {response.status_code}: {words}", response)
