@@ -54,12 +54,14 @@ def stdin_text(read: Callable[[int], bytes]) -> str:
 
 
 def read_json(path: Path, limit: int = LARGEST_FILE) -> Any:
-    text = as_text(read_limited(path, limit), path)
+    content = read_limited(path, limit)
     try:
-        return json.loads(text)
+        return json.loads(content)
     except json.JSONDecodeError as error:
         advice = "JSON allows no comments, last commas or ``` fences." if error.doc.strip() else "The file is empty."
         raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: The file is not UTF-8 text. Save it as UTF-8.") from None
     except RecursionError:
         raise SetupError(f"{path}: The file is nested too deeply.") from None
     except ValueError:

@@ -194,7 +194,7 @@ def test_a_program_with_a_journal_pauses_even_at_a_terminal(tmp_path):
     (tmp_path / "server.py").write_text("""
 import os
 from checkrein import Agent, Mock
-script = Mock([Mock.call("log", message="hi")])
-print(Agent(script, ask=["log"], journal=os.environ["CHECKREIN_JOURNAL"]).run_sync("Go.").status)
+script = Mock([Mock.call("write", file_path="a", content="b")])
+print(Agent(script, ask=["write"], journal=os.environ["CHECKREIN_JOURNAL"]).run_sync("Go.").status)
 """)
     assert pexpect.run(f"{sys.executable} server.py", cwd=tmp_path, timeout=60).strip() == b"paused"

@@ -162,7 +162,7 @@ async def test_a_users_own_sandboxed_workflow_gets_an_outcome(agent, answer, sit
         assert await client.execute_workflow(Order.run, args=[agent, tag, site.queue], id=tag, task_queue=tag) == answer
 
 
-@pytest.mark.parametrize("when", [0.03, 0.1, "running"])
+@pytest.mark.parametrize("when", [0.02, 0.04, 0.06, 0.08, 0.1, 0.15, "running"])
 async def test_cancelling_a_users_workflow_cancels_its_run(when, site, tag):
     async with Worker(client := await Client.connect(site.address), task_queue=tag, workflows=[Order]):
         order = await client.start_workflow(Order.run, args=["slow", tag, site.queue], id=tag, task_queue=tag)

@@ -94,22 +94,24 @@ async def run_agent(
     job = Job(agent, run_id or workflow.uuid4().hex[:16])
     options: dict[str, Any] = _ACTIVITY | {"task_queue": task_queue}
     cancelled_before = workflow.cancellation_reason()
-    await workflow.execute_activity(SUBMIT, args=[job, prompt, context or {}], **options)
-    if workflow.cancellation_reason() != cancelled_before:  # The activity ended before it heard.
-        await workflow.execute_activity(CANCEL, job, **options)
-        raise asyncio.CancelledError
     reason = ""
     try:
-        await workflow.execute_child_workflow(
-            AgentRun.run,
-            job,
-            id=workflow_id(task_queue, job.run_id),
-            task_queue=task_queue,
-            parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
-        )
+        await workflow.execute_activity(SUBMIT, args=[job, prompt, context or {}], **options)
+        if workflow.cancellation_reason() == cancelled_before:  # An activity that ends before it hears swallows it.
+            await workflow.execute_child_workflow(
+                AgentRun.run,
+                job,
+                id=workflow_id(task_queue, job.run_id),
+                task_queue=task_queue,
+                parent_close_policy=workflow.ParentClosePolicy.REQUEST_CANCEL,
+            )
     except ChildWorkflowError as failure:
         reason = str(getattr(failure.cause, "cause", None) or failure.cause)
+    except asyncio.CancelledError:
+        await workflow.execute_activity(CANCEL, job, **options)  # The child may never have begun.
+        raise
     if workflow.cancellation_reason() != cancelled_before:
+        await workflow.execute_activity(CANCEL, job, **options)
         raise asyncio.CancelledError
     outcome = await workflow.execute_activity(REPORT, job, **options)
     return Outcome(**outcome) if outcome else Outcome(job.run_id, "failed", False, reason, "")
