@@ -8,13 +8,13 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from checkrein import Agent, Mock
+from checkrein import Agent, Mock, MockTurn
 from checkrein.temporal import TemporalAgent
 from tests.support.cluster import PostgresServer, temporal_server
 from tests.support.journals import sql
 from tests.support.processes import wait_until
 
-RUNS, CALLS = 600, 3
+CALLS = 3
 COUNTS = """SELECT txid_current(), pg_current_wal_insert_lsn() - '0/0', (SELECT count(*) FROM events),
     pg_total_relation_size('runs') + pg_total_relation_size('events')"""
 
@@ -24,6 +24,8 @@ async def look_up(n: int) -> str:
 
 
 agent = Agent(Mock([*(Mock.call("look_up", n=n) for n in range(CALLS)), "Done."]), tools=[look_up])
+_SLOW_CALLS = [MockTurn(calls=[Mock.call("look_up", n=n)], delay=0.5) for n in range(CALLS)]
+slow = Agent(Mock([*_SLOW_CALLS, MockTurn("Done.", delay=0.5)]), tools=[look_up])
 
 
 def cpu_by_part():
@@ -40,15 +42,16 @@ def cpu_by_part():
     return parts
 
 
-async def measure(address, journal, workers, runs):
-    remote = TemporalAgent("agent", address, journal=journal, task_queue=(queue := f"queue-{time.time()}"))
-    command = [sys.executable, "-m", "checkrein", "worker", "bench.cluster:agent", "--journal", journal]
+async def measure(address, journal, workers, name, concurrency, runs):
+    remote = TemporalAgent(name, address, journal=journal, task_queue=(queue := f"queue-{time.time()}"))
+    command = [sys.executable, "-m", "checkrein", "worker", f"bench.cluster:{name}", "--journal", journal]
+    command += ["--concurrency", str(concurrency)]
     with ExitStack() as stack:
         for _ in range(workers):
             worker = subprocess.Popen([*command, "--temporal", address, "--task-queue", queue], stderr=subprocess.DEVNULL)
             stack.enter_context(worker)
             stack.callback(worker.terminate)
-        await asyncio.gather(*(remote.run("Warm up.") for _ in range(100)))
+        await asyncio.gather(*(remote.run("Warm up.") for _ in range(2 * concurrency)))
         (before,), cpu, began, own = sql(journal, COUNTS), cpu_by_part(), time.perf_counter(), time.process_time()
         places = asyncio.Semaphore(100)
 
@@ -63,7 +66,7 @@ async def measure(address, journal, workers, runs):
         commits, wal, events, size = (float(b - a) for a, b in zip(before, *sql(journal, COUNTS), strict=True))
     turns = runs * (CALLS + 1)
     print(
-        f"{workers} worker(s): {runs / seconds:.0f} runs/s. CPU ms a run: "
+        f"{name}, {workers} worker(s): {runs / seconds:.1f} runs/s. CPU ms a run: "
         + ", ".join(f"{part} {1000 * total / runs:.1f}" for part, total in spent.items())
         + f". A turn: {events / turns:.2f} events, {commits / turns:.2f} commits, {wal / turns:,.0f} B of log, "
         f"{size / turns:,.0f} B stored."
@@ -86,4 +89,5 @@ if __name__ == "__main__":
     with PostgresServer() as postgres, temporal_server() as temporal:
         asyncio.run(alone(postgres.new_database()))
         for count in (1, 2) * 3:
-            asyncio.run(measure(temporal, postgres.new_database(), count, RUNS))
+            for workload in (("agent", 100, 600), ("slow", 20, 200)):
+                asyncio.run(measure(temporal, postgres.new_database(), count, *workload))

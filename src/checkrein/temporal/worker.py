@@ -199,7 +199,8 @@ def _deadly_tool(state: State) -> str | None:
 
 
 async def _record_cancellation(run: Run, database: Database) -> None:
-    await database.write(partial(writes.cancel, run_id=run.id))
+    if await database.read(partial(store.find, run_id=run.id)):
+        await database.write(partial(writes.cancel, run_id=run.id))
 
 
 async def _report(run: Run, database: Database) -> Outcome | None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from temporalio import workflow
 from temporalio.common import RetryPolicy
-from temporalio.exceptions import ActivityError, CancelledError, ChildWorkflowError
+from temporalio.exceptions import ActivityError, CancelledError, ChildWorkflowError, is_cancelled_exception
 
 DEFAULT_QUEUE = "checkrein"
 SUBMIT, ADVANCE, CANCEL, REPORT = "checkrein.submit", "checkrein.advance", "checkrein.cancel", "checkrein.report"
@@ -94,7 +94,7 @@ async def run_agent(
     job = Job(agent, run_id or workflow.uuid4().hex[:16])
     options: dict[str, Any] = _ACTIVITY | {"task_queue": task_queue}
     cancelled_before = workflow.cancellation_reason()
-    reason = ""
+    reason, is_cancelled = "", False
     try:
         await workflow.execute_activity(SUBMIT, args=[job, prompt, context or {}], **options)
         if workflow.cancellation_reason() == cancelled_before:  # An activity that ends before it hears swallows it.
@@ -107,11 +107,12 @@ async def run_agent(
             )
     except ChildWorkflowError as failure:
         reason = str(getattr(failure.cause, "cause", None) or failure.cause)
-    except asyncio.CancelledError:
+    except (asyncio.CancelledError, ActivityError) as failure:
+        if not is_cancelled_exception(failure):
+            raise
+        is_cancelled = True
+    if is_cancelled or workflow.cancellation_reason() != cancelled_before:
         await workflow.execute_activity(CANCEL, job, **options)  # The child may never have begun.
-        raise
-    if workflow.cancellation_reason() != cancelled_before:
-        await workflow.execute_activity(CANCEL, job, **options)
         raise asyncio.CancelledError
     outcome = await workflow.execute_activity(REPORT, job, **options)
     return Outcome(**outcome) if outcome else Outcome(job.run_id, "failed", False, reason, "")
