@@ -8,7 +8,7 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from checkrein import Agent, Mock, MockTurn
+from checkrein import Agent, Mock
 from checkrein.temporal import TemporalAgent
 from tests.support.cluster import PostgresServer, temporal_server
 from tests.support.journals import sql
@@ -23,9 +23,16 @@ async def look_up(n: int) -> str:
     return os.urandom(500).hex()
 
 
-agent = Agent(Mock([*(Mock.call("look_up", n=n) for n in range(CALLS)), "Done."]), tools=[look_up])
-_SLOW_CALLS = [MockTurn(calls=[Mock.call("look_up", n=n)], delay=0.5) for n in range(CALLS)]
-slow = Agent(Mock([*_SLOW_CALLS, MockTurn("Done.", delay=0.5)]), tools=[look_up])
+async def look_up_slowly(n: int) -> str:
+    await asyncio.sleep(1)
+    return await look_up(n)
+
+
+def agent_with(function, **settings):
+    return Agent(Mock([*(Mock.call(function.__name__, n=n) for n in range(CALLS)), "Done."]), tools=[function], **settings)
+
+
+quick, slow = agent_with(look_up), agent_with(look_up_slowly)
 
 
 def cpu_by_part():
@@ -75,7 +82,7 @@ async def measure(address, journal, workers, name, concurrency, runs):
 
 async def alone(journal):
     """With no other run to share a commit with."""
-    async with Agent(agent._plan.model.mock, tools=[look_up], journal=journal) as here:
+    async with agent_with(look_up, journal=journal) as here:
         await here.run("Warm up.")
         (before,), began = sql(journal, COUNTS), time.perf_counter()
         for _ in range(100):
@@ -89,5 +96,5 @@ if __name__ == "__main__":
     with PostgresServer() as postgres, temporal_server() as temporal:
         asyncio.run(alone(postgres.new_database()))
         for count in (1, 2) * 3:
-            for workload in (("agent", 100, 600), ("slow", 20, 200)):
+            for workload in (("quick", 100, 600), ("slow", 20, 200)):
                 asyncio.run(measure(temporal, postgres.new_database(), count, *workload))
