@@ -29,7 +29,9 @@ async def look_up_slowly(n: int) -> str:
 
 
 def agent_with(function, **settings):
-    return Agent(Mock([*(Mock.call(function.__name__, n=n) for n in range(CALLS)), "Done."]), tools=[function], **settings)
+    return Agent(
+        Mock([*(Mock.call(function.__name__, n=n) for n in range(CALLS)), "Done."]), tools=[function], **settings
+    )
 
 
 quick, slow = agent_with(look_up), agent_with(look_up_slowly)
@@ -49,15 +51,17 @@ def cpu_by_part():
     return parts
 
 
+def start(command, stack):
+    stack.callback(stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL)).terminate)
+
+
 async def measure(address, journal, workers, name, concurrency, runs):
     remote = TemporalAgent(name, address, journal=journal, task_queue=(queue := f"queue-{time.time()}"))
     command = [sys.executable, "-m", "checkrein", "worker", f"bench.cluster:{name}", "--journal", journal]
     command += ["--concurrency", str(concurrency)]
     with ExitStack() as stack:
         for _ in range(workers):
-            worker = subprocess.Popen([*command, "--temporal", address, "--task-queue", queue], stderr=subprocess.DEVNULL)
-            stack.enter_context(worker)
-            stack.callback(worker.terminate)
+            start([*command, "--temporal", address, "--task-queue", queue], stack)
         await asyncio.gather(*(remote.run("Warm up.") for _ in range(2 * concurrency)))
         (before,), cpu, began, own = sql(journal, COUNTS), cpu_by_part(), time.perf_counter(), time.process_time()
         places = asyncio.Semaphore(100)
@@ -89,7 +93,8 @@ async def alone(journal):
             await here.run("Go.")
         seconds, (after,) = time.perf_counter() - began, sql(journal, COUNTS)
     turns = 100 * (CALLS + 1)
-    print(f"One run at a time, in process: {(after[0] - before[0]) / turns:.2f} commits and {1000 * seconds / turns:.1f} ms a turn.")
+    commits = (after[0] - before[0]) / turns
+    print(f"One run at a time, in process: {commits:.2f} commits and {1000 * seconds / turns:.1f} ms a turn.")
 
 
 if __name__ == "__main__":

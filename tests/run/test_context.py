@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from checkrein import Agent, Mock, RunConflict, SetupError, run_context, tool
+from checkrein import MCP, Agent, Mock, RunConflict, SetupError, run_context, tool
 
 REPEAT = [Mock.call("whose"), lambda request: request.messages[-1].text]
 
@@ -50,3 +50,30 @@ async def test_there_is_no_context_after_the_run():
     await Agent("mock").run("Go.", context={"customer": "first"})
     with pytest.raises(SetupError, match="inside a run"):
         run_context()
+
+
+async def test_a_shared_connection_never_acts_for_the_run_that_opened_it(remotes):
+    remote, opened = remotes.mcp(), asyncio.Event()
+
+    def token():
+        try:
+            return f"token-of-{run_context()['customer']}"
+        except SetupError:
+            return "token-of-nobody"
+
+    async def reply(request):
+        if request.messages[-1].text == "first":
+            opened.set()
+            await second
+            return "Done."
+        return Mock.call("echo", text="second's call") if len(request.messages) == 1 else "Done."
+
+    async def later():
+        await opened.wait()
+        return await agent.run("second", context={"customer": "second"})
+
+    agent = Agent(Mock([reply, reply]), tools=[MCP(remote.url, allow="echo", auth=token)])
+    second = asyncio.create_task(later())
+    await agent.run("first", context={"customer": "first"})
+    (call,) = (request for request in remote.requests if "second's call" in request["body"])
+    assert call["headers"]["authorization"] in ("Bearer token-of-second", "Bearer token-of-nobody")

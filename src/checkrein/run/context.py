@@ -29,6 +29,7 @@ from ..journal.log import RunLog
 from ..messages import Media, Message, Prompt, ToolCall, user_message
 from ..providers.model import Thread
 from ..result import Result
+from ..tasks import current_run
 from ..tools.base import Tool
 from .conversation import PAGER
 from .plan import SPAWN, Plan
@@ -233,12 +234,10 @@ current_call: ContextVar[Caller] = ContextVar("current_call")
 """For tools that take part in the run that calls them."""
 
 
-current_run: ContextVar[Run] = ContextVar("current_run")
-
-
 def run_context() -> dict[str, Any]:
     """In a tool, a guardrail or a handler: the `context` that the run was started with, even after a resume."""
-    if (run := current_run.get(None)) is None:
+    run: Run | None = current_run.get()
+    if run is None:
         raise SetupError("run_context() works only inside a run.")
     return copy.deepcopy(run.lineage[-1].state.started.context)
 

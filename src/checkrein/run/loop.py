@@ -9,9 +9,10 @@ from typing import Any
 from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied
 from ..events import CANCELLED, LimitReached, RunResumed, Status
 from ..result import Result
+from ..tasks import current_run
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
-from .context import Run, current_run
+from .context import Run
 from .door import call_tools
 from .gatekeeping import enforce_locks_above, refuse_denied, renew_evidence, withhold_changed_since_saved
 from .person import require_person
