@@ -72,6 +72,23 @@ if __name__ == "__main__":
     )
 
 
+def test_a_run_and_a_chat_act_for_the_context_that_is_given(checkrein, tmp_path):
+    (tmp_path / "shop.py").write_text("""
+from checkrein import Agent, Mock, run_context
+
+def whose() -> str:
+    return f"For {run_context()['customer']!r}."
+
+agent = Agent(Mock([Mock.call("whose"), lambda request: request.messages[-1].text] * 2), tools=[whose])
+""")
+    assert checkrein("run", "shop:agent", "Go.", "--context", '{"customer": 7}').stdout == "For 7.\n"
+    first = checkrein("chat", "shop:agent", "--context", '{"customer": "Zoë"}', stdin="Go.\n")
+    assert [first.stdout, checkrein(*printed(first, "chat"), stdin="Again.\n").stdout] == ["For 'Zoë'.\n"] * 2
+    for wrong in ("customer=7", "[7]", ""):
+        refused = checkrein("run", "shop:agent", "Go.", "--context", wrong)
+        assert (refused.returncode, "--context takes a JSON object" in refused.stderr) == (2, True)
+
+
 def test_a_module_that_runs_when_imported_is_not_let_run(checkrein, tmp_path):
     (tmp_path / "eager.py").write_text('from checkrein import Agent\nagent = Agent("mock")\nagent.run_sync("Go.")')
     done = checkrein("run", "eager:agent", "Go.")

@@ -55,6 +55,12 @@ def test_an_agent_file_pauses_on_a_worker_and_the_printed_commands_finish_it(emp
     assert [checkrein(verb, *resume[1:]).stdout for verb in ("follow", "resume")] == ["Done.\n"] * 2
 
 
+def test_the_command_hands_its_context_to_the_worker(site, checkrein, tag):
+    where = ["--temporal", site.address, "--journal", site.journal, "--task-queue", site.queue]
+    assert checkrein("run", "shop", tag, "--context", '{"for": " for 7"}', *where).returncode == 0
+    assert site.effects(tag) == [f"paid {tag} for 7"]
+
+
 @pytest.mark.parametrize("way", ["ctrl-c", "command"])
 def test_the_command_line_cancels_a_run(way, site, checkrein, tag):
     where = ["--temporal", site.address, "--journal", site.journal]

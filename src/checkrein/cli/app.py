@@ -42,6 +42,9 @@ TaskQueue = Annotated[str | None, typer.Option(help="The workers' task queue, if
 Detach = Annotated[bool, typer.Option("--detach", help="With --temporal: print the run's id, and do not wait.")]
 LoginSource = Annotated[str, typer.Argument(metavar="FILE|URL", help="An agent file, or the server's URL.")]
 ServerName = Annotated[str | None, typer.Argument(metavar="[SERVER]", help="Needed only if the file has several.")]
+Context = Annotated[
+    str | None, typer.Option(metavar="JSON", help='Whom the run is for, such as {"customer": 7}; tools read it.')
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
@@ -86,6 +89,7 @@ def run(
     ] = None,
     model: Model = None,
     run_id: Annotated[str | None, typer.Option("--id", help="The run's id. The same id again resumes it.")] = None,
+    context: Context = None,
     journal: Journal = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print the whole result as one JSON object.")] = False,
     temporal: Temporal = None,
@@ -100,7 +104,7 @@ def run(
     from .run import run_file
 
     cluster = _cluster(temporal, namespace, task_queue, detach)
-    raise typer.Exit(run_file(file, prompt, attach or [], model, run_id, journal, cluster, as_json=as_json))
+    raise typer.Exit(run_file(file, prompt, attach or [], model, run_id, context, journal, cluster, as_json=as_json))
 
 
 @app.command()
@@ -108,6 +112,7 @@ def chat(
     file: File,
     model: Model = None,
     chat_id: Annotated[str | None, typer.Option("--id", help="Continue this saved conversation, or start it.")] = None,
+    context: Context = None,
     journal: Journal = None,
 ) -> None:
     """Talk with an agent.
@@ -116,7 +121,7 @@ def chat(
     """
     from .chat import chat_with
 
-    raise typer.Exit(chat_with(file, model, chat_id, journal))
+    raise typer.Exit(chat_with(file, model, chat_id, context, journal))
 
 
 @app.command()

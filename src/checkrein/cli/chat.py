@@ -11,17 +11,18 @@ from ..reading import stdin_text
 from ..stream import Stream
 from ..terminal import inert
 from .journals import journal_option
-from .loading import load_for_running
+from .loading import load_for_running, parse_context
 from .view import PAUSED, conclude, watch
 
 _HELP = "/clear forgets the conversation, /exit or Ctrl-D leaves, Ctrl-C stops a turn, Alt-Enter adds a line."
 
 
-def chat_with(file: Path, model: str | None, chat_id: str | None, journal: str | None) -> int:
+def chat_with(file: Path, model: str | None, chat_id: str | None, context: str | None, journal: str | None) -> int:
+    for_whom = parse_context(context)
     agent = load_for_running(file, model, journal)
     interactive, options = sys.stdin.isatty(), journal_option(agent._plan.journal)
     with agent:
-        chat = agent.chat(id=chat_id)
+        chat = agent.chat(id=chat_id, context=for_whom)
         if interactive:
             earlier = f", after {len(chat.history)} earlier messages" if chat.history else ""
             print(f"Chatting with {inert(agent.model)}{earlier}. {_HELP}", file=sys.stderr)
@@ -36,7 +37,8 @@ def chat_with(file: Path, model: str | None, chat_id: str | None, journal: str |
             else:
                 worst = max(worst, _take_turn(chat.stream(line), options))
     if agent._plan.journal and (chat.history or chat.unfinished_run):
-        again = shlex.join(["checkrein", "chat", str(file), "--id", chat.id, *(["--model", model] if model else [])])
+        given = [*(["--model", model] if model else []), *(["--context", context] if context else [])]
+        again = shlex.join(["checkrein", "chat", str(file), "--id", chat.id, *given])
         print(inert(f"To go on: {again}{options}"), file=sys.stderr)
     return 0 if interactive and worst != PAUSED else worst
 

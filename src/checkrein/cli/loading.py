@@ -12,6 +12,7 @@ from ..files.agent_file import AgentFile
 from ..journal.address import Address
 from ..journal.origin import import_agent, is_python_name
 from ..providers.table import PROVIDERS, key_from_environment
+from ..schemas import parse_json
 from ..terminal import inert
 from .journals import journal_or_none
 
@@ -44,6 +45,13 @@ def load_for_running(file: Path, model: str | None, journal: str | None) -> Agen
     own = None if journal else agent._plan.journal
     agent._plan.save_in(own or journal_or_none(journal))
     return agent
+
+
+def parse_context(text: str | None) -> dict[str, Any] | None:
+    try:
+        return None if text is None else dict(parse_json(text, dict[str, Any]))
+    except ValueError as error:
+        raise SetupError(f"""--context takes a JSON object, such as '{{"customer": 7}}': {error}.""") from None
 
 
 def _report_pin(words: str) -> None:

@@ -17,7 +17,7 @@ from ..reading import LARGEST_INPUT, as_text, read_limited, stdin_text
 from ..result import Result
 from ..terminal import inert_json
 from .journals import journal_option
-from .loading import load_for_running
+from .loading import load_for_running, parse_context
 from .view import conclude, watch
 
 if TYPE_CHECKING:
@@ -33,20 +33,22 @@ def run_file(
     attachments: list[Path],
     model: str | None,
     run_id: str | None,
+    context: str | None,
     journal: str | None,
     cluster: "Cluster | None",
     *,
     as_json: bool,
 ) -> int:
+    for_whom = parse_context(context)
     if not cluster:
         agent = load_for_running(file, model, journal)
-        stream = agent.stream(_prompt(prompt, attachments, file, agent.prompt), run_id=run_id)
+        stream = agent.stream(_prompt(prompt, attachments, file, agent.prompt), run_id=run_id, context=for_whom)
         return present(stream, agent._plan.journal, as_json=as_json)
     if model:
         raise SetupError("--model does not go with --temporal: the workers' agent names the model.")
     remote = cluster.agent(file, journal)
     parts = _prompt(prompt, attachments, file, remote.prompt)
-    return cluster.present(remote, remote.stream(parts, run_id=run_id), as_json=as_json)
+    return cluster.present(remote, remote.stream(parts, run_id=run_id, context=for_whom), as_json=as_json)
 
 
 def _prompt(given: str | None, attachments: list[Path], file: Path, in_file: str | None) -> list[str | Media]:
