@@ -173,6 +173,14 @@ async def test_a_worker_signs_in_with_its_certificate_and_api_key(empty_site, tm
         empty_site.address = f"127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
         stranger = await asyncio.to_thread(empty_site.worker, "--tls")
         assert (stranger.wait(), "certificate" in stranger.log().lower()) == (2, True)
+        authority.issue_cert("other.example").private_key_pem.write_to_path(tmp_path / "other")
+        for option, file, cause in [
+            ("key", "cert", "not a PEM private key"),
+            ("key", "other", "not the key of its certificate"),
+            ("cert", "key", "not a PEM certificate"),
+        ]:
+            mistaken = await asyncio.to_thread(empty_site.worker, *options, f"--tls-{option}={tmp_path / file}")
+            assert (mistaken.wait(), cause in mistaken.log()) == (2, True)
         worker = await asyncio.to_thread(empty_site.worker, *options, TEMPORAL_API_KEY="the-api-key")
         assert (await remote.run("Go.")).ok
         worker.kill()

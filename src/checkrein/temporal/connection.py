@@ -21,6 +21,16 @@ Handle = WorkflowHandle[Any, Any]
 
 TIMEOUT = timedelta(seconds=10)
 _REFUSALS = (RPCStatusCode.UNAUTHENTICATED, RPCStatusCode.PERMISSION_DENIED)
+_CAUSES = {
+    "InvalidMessage": "it does not speak TLS.",
+    "PrivateKeyParseError": "the client's key is not a PEM private key without a password.",
+    "NoCertificatesPresented": "the client's certificate is not a PEM certificate.",
+    "CertificateParseError": "a certificate's PEM file is damaged.",
+    "KeyMismatch": "the client's key is not the key of its certificate.",
+    "UnknownIssuer": "its certificate is from an unknown authority. Give the authority's PEM file.",
+    "(?i)connection ?(closed|reset)|broken ?pipe|AlertReceived": "it hung up. It may need TLS, or a client "
+    "certificate that it trusts.",
+}
 
 
 async def connect(server: str | Client, variables: Mapping[str, str | None]) -> Client:
@@ -83,7 +93,8 @@ def explained(server: str | Client) -> Iterator[None]:
 
 def _cause(error: Exception) -> str:
     """The SDK's message is a dump of nested Rust errors, of which the innermost says most."""
-    if "InvalidMessage" in str(error):
-        return "it does not speak TLS."
+    for sign, cause in _CAUSES.items():
+        if re.search(sign, str(error)):
+            return cause
     quoted = re.findall(r'"([^"]+)"|(InvalidCertificate\(\w+\))', str(error))
     return ("".join(quoted[-1]) if quoted else str(error) or f"no answer in {TIMEOUT.seconds} s") + "."
