@@ -26,7 +26,7 @@ app = typer.Typer(
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The agent file, or module:attr.", show_default=False)]
 Model = Annotated[str | None, typer.Option(metavar="PROVIDER/MODEL", help="Use this model in place of the file's.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", show_default=False)]
-Call = Annotated[str | None, typer.Argument(metavar="[CALL]", help="Needed only if several calls wait.")]
+Call = Annotated[str | None, typer.Argument(metavar="CALL", help="Needed only if several calls wait.")]
 Journal = Annotated[
     str | None, typer.Option(metavar="PATH|URL", help="A SQLite file or postgresql:// URL, if not the default.")
 ]
@@ -41,7 +41,7 @@ Namespace = Annotated[str | None, typer.Option(help="Temporal's namespace, if no
 TaskQueue = Annotated[str | None, typer.Option(help="The workers' task queue, if not checkrein.")]
 Detach = Annotated[bool, typer.Option("--detach", help="With --temporal: print the run's id, and do not wait.")]
 LoginSource = Annotated[str, typer.Argument(metavar="FILE|URL", help="An agent file, or the server's URL.")]
-ServerName = Annotated[str | None, typer.Argument(metavar="[SERVER]", help="Needed only if the file has several.")]
+ServerName = Annotated[str | None, typer.Argument(metavar="SERVER", help="Needed only if the file has several.")]
 Context = Annotated[
     str | None, typer.Option(metavar="JSON", help='Whom the run is for, such as {"customer": 7}; tools read it.')
 ]
@@ -82,10 +82,11 @@ def _options(
 def run(
     file: File,
     prompt: Annotated[
-        str | None, typer.Argument(metavar="[PROMPT]", help="Replaces the file's prompt; - reads stdin.")
+        str | None, typer.Argument(metavar="PROMPT", help="Replaces the file's prompt; - reads stdin.")
     ] = None,
     attach: Annotated[
-        list[Path] | None, typer.Option("--attach", "-a", help="Add an image, PDF or text file; - adds stdin.")
+        list[Path] | None,
+        typer.Option("--attach", "-a", metavar="PATH", help="Add an image, PDF or text file; - adds stdin."),
     ] = None,
     model: Model = None,
     run_id: Annotated[str | None, typer.Option("--id", help="The run's id. The same id again resumes it.")] = None,
@@ -140,7 +141,7 @@ def preflight(
     url: Annotated[str, typer.Argument(metavar="URL", help="An MCP server or an A2A agent.", show_default=False)],
     protocol: Annotated[str | None, typer.Option(metavar="mcp|a2a", help="By default, both are tried.")] = None,
     header: Annotated[
-        list[str] | None, typer.Option("--header", "-H", help="Such as 'Authorization: Bearer ...'.")
+        list[str] | None, typer.Option("--header", "-H", metavar="HEADER", help="Such as 'Authorization: Bearer ...'.")
     ] = None,
     trusted_keys: Annotated[Path | None, typer.Option(help="A JWK set that may sign the agent's card.")] = None,
     guild: Annotated[bool, typer.Option("--guild", help="Ask Agent Guild, which learns the URL.")] = False,
@@ -189,7 +190,7 @@ def logout(source: LoginSource, server: ServerName = None) -> None:
 
 @app.command()
 def init(
-    file: Annotated[Path, typer.Argument(metavar="[FILE]", help="The agent file to write.")] = Path("agent.yaml"),
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The agent file to write.")] = Path("agent.yaml"),
     source: Annotated[
         Path | None, typer.Option("--from", help="Import the servers of an mcpServers JSON file.")
     ] = None,
@@ -204,7 +205,7 @@ def init(
 @app.command()
 def runs(
     journal: Journal = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many to list.")] = 20,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 20,
     status: Annotated[str | None, typer.Option(help="Only these, such as paused or interrupted.")] = None,
     as_json: AsJson = False,
     prune: Annotated[
@@ -310,13 +311,15 @@ def resolve(
 
 @app.command(epilog="The API key is read from TEMPORAL_API_KEY, and turns TLS on.")
 def worker(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agent files, or module:attr.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Agent files, or module:attr.")],
     temporal: Server = "localhost:7233",
     journal: Journal = None,
     namespace: Namespace = None,
     task_queue: TaskQueue = None,
-    concurrency: Annotated[int, typer.Option(min=1, help="The most runs at once.")] = 100,
-    drain_seconds: Annotated[float, typer.Option(min=0, help="How long calls in flight get after SIGTERM.")] = 25,
+    concurrency: Annotated[int, typer.Option(min=1, metavar="N", help="The most runs at once.")] = 100,
+    drain_seconds: Annotated[
+        float, typer.Option(min=0, metavar="N", help="How long calls in flight get after SIGTERM.")
+    ] = 25,
     tls: Annotated[bool, typer.Option("--tls", help="Use TLS; the options below imply it.")] = False,
     tls_ca: Annotated[str | None, typer.Option(metavar="FILE", help="The server's certificate authority.")] = None,
     tls_cert: Annotated[str | None, typer.Option(metavar="FILE", help="This worker's certificate.")] = None,
