@@ -207,6 +207,35 @@ async def test_a_tool_keeps_its_options_when_it_is_wrapped(wrap):
     assert (made, len(asked)) == ([], 1)
 
 
+def logged(function):
+    return functools.wraps(function)(lambda *args, **kwargs: function(*args, **kwargs))
+
+
+def orders(customer: int, status: str) -> str:
+    """List orders."""
+    return f"The {status} orders of {customer}."
+
+
+@pytest.mark.parametrize(
+    "bound",
+    [
+        logged(functools.partial(orders, customer=7)),
+        logged(functools.partial(tool(orders), customer=7)),
+        logged(tool(functools.partial(orders, customer=7))),
+        functools.partial(tool(functools.partial(orders, customer=7))),
+        functools.update_wrapper(functools.partial(orders, customer=7), orders),
+        functools.update_wrapper(functools.partial(orders, 7), orders),
+        logged(functools.partial(logged(orders), 7)),
+    ],
+)
+async def test_what_a_partial_binds_is_not_the_models_however_it_is_wrapped(bound):
+    mock = Mock([[Mock.call("orders", status="open", customer=8), Mock.call("orders", status="open")], "Done."])
+    await Agent(mock, tools=[bound]).run("Go.")
+    (offered,), (forged, fair) = mock.requests[0].tools, mock.requests[1].messages[-1].tool_results
+    assert (offered.description, list(offered.schema["properties"])) == ("List orders.", ["status"])
+    assert (forged.outcome, fair.text) == ("not_run", "The open orders of 7.")
+
+
 async def test_a_databases_rows_reach_the_model_as_data():
     def rows() -> list:
         with contextlib.closing(sqlite3.connect(":memory:")) as db:

@@ -90,23 +90,28 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
     )
 
 
+def _layers(function: Any) -> list[Any]:
+    """The function and all that it binds or wraps, from the outside in."""
+    inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
+    return [function] if inner is None else [function, *_layers(inner)]
+
+
 def _options_within(function: Any) -> dict[str, Any]:
     """Binding or decorating a tool must not take off its `ask`."""
-    if isinstance(function, FunctionTool):
-        return function.options.model_dump(exclude_unset=True)
-    inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
-    return {} if inner is None else _options_within(inner)
+    nearest = next((layer for layer in _layers(function) if isinstance(layer, FunctionTool)), None)
+    return nearest.options.model_dump(exclude_unset=True) if nearest else {}
 
 
 def function_tool(given: Callable[..., Any]) -> Tool:
     wrapped = given if isinstance(given, FunctionTool) else tool(given)
     function, options = wrapped.function, wrapped.options
-    inner = function.func if isinstance(function, functools.partial) else function
+    partials = [layer for layer in _layers(function) if isinstance(layer, functools.partial)]
+    inner = partials[-1].func if partials else function  # A partial has no name or docstring to hand outwards.
     name = options.name or getattr(inner, "__name__", type(inner).__name__)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise SetupError(f"The tool {name} is a generator. Make it return its result.")
     try:
-        parameters = _parameters(function)
+        parameters = _parameters(function, partials)
         model = _arguments_model(name, parameters)
         schema = model.model_json_schema(schema_generator=WithoutTitles)
         checker = Schema(schema)
@@ -139,10 +144,12 @@ def function_tool(given: Callable[..., Any]) -> Tool:
     )
 
 
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    """What the model fills in. Keywords bound by `functools.partial` stay the caller's."""
-    bound = function.keywords if isinstance(function, functools.partial) else {}
-    inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+def _parameters(function: Callable[..., Any], partials: list[functools.partial[Any]]) -> list[inspect.Parameter]:
+    """What the model fills in. Whatever a `functools.partial` binds, however deep, stays the caller's."""
+    bound = {
+        name for it in partials for name in [*it.keywords, *list(inspect.signature(it.func).parameters)[: len(it.args)]]
+    }
+    inner = _layers(function)[-1]
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
     parameters = []
     for parameter in inspect.signature(function).parameters.values():
