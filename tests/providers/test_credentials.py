@@ -108,6 +108,15 @@ async def test_openais_own_endpoint_gets_the_organisation_from_the_environment(s
     assert server.received[0].headers["openai-organization"] == "planted-OPENAI_ORG_ID"
 
 
+@pytest.mark.parametrize(("variable", "value"), [("OPENAI_ORG_ID", "a\nb"), ("OPENAI_CUSTOM_HEADERS", "My Team: a")])
+async def test_a_variable_that_cannot_be_a_header_is_named(variable, value, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv(variable, value)
+    with pytest.raises(SetupError, match=variable):
+        await Agent("openai", api_key="a-key").run("Go.")
+    assert server.received == []
+
+
 @pytest.mark.usefixtures("every_credential")
 @pytest.mark.parametrize(("provider", "sdk"), [("openai", openai.AsyncOpenAI), ("anthropic", anthropic.AsyncAnthropic)])
 async def test_every_request_is_addressed_and_signed_as_the_vendors_sdk_would(provider, sdk, server, monkeypatch, add):
