@@ -61,7 +61,8 @@ from .providers.model import Request
 from .providers.prices import Price
 from .remote.gate import Preflight
 from .result import Result, RunFinished
-from .run.context import idempotency_key, run_context
+from .run.context import idempotency_key
+from .run.for_whom import run_context
 from .run.waits import Wait
 from .settings import Limits, Network
 from .stream import Stream

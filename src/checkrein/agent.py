@@ -29,7 +29,8 @@ from .remote.lock import Offer
 from .remote.settings import ServerSettings
 from .result import OutputT, Result
 from .run.budget import LimitHit
-from .run.context import Context, Run, visible
+from .run.context import Run, visible
+from .run.for_whom import Context, acting_for
 from .run.gatekeeping import examine, refuse_denied
 from .run.loop import execute
 from .run.verdict import check_guardrails
@@ -226,12 +227,13 @@ class Agent(Generic[OutputT]):
 
     offered_tools_sync = blocking(offered_tools)
 
-    async def check_guardrails(self, text: str) -> Verdict:
+    async def check_guardrails(self, text: str, *, context: Context = None) -> Verdict:
         """What this agent's guardrails make of a text. Judges are really asked, within the agent's limits."""
-        run = Run(self._plan, "Check the guardrails.")
+        run = Run(self._plan, "Check the guardrails.", context=context)
         run.note(run.start)
         try:
-            return self._plan.secrets.scrub(await check_guardrails(run, Proposal(well_formed(text), text)))
+            with acting_for(run.start.context):
+                return self._plan.secrets.scrub(await check_guardrails(run, Proposal(well_formed(text), text)))
         except LimitHit as hit:
             raise SetupError(hit.reason) from None
 

@@ -11,7 +11,7 @@ from typing import Any, Generic
 
 from msgspec.structs import replace
 
-from .errors import ChatBusy, SetupError
+from .errors import ChatBusy, RunConflict, SetupError
 from .events import OK_STATUSES, Predecessor
 from .history import dump_history, load_history, load_message, pair_calls
 from .journal.address import Address
@@ -22,7 +22,8 @@ from .journal.writes import cancel, clear_chat
 from .messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .providers.model import Thread
 from .result import OutputT, Result
-from .run.context import Context, Run
+from .run.context import Run
+from .run.for_whom import Context, checked_context
 from .run.loop import execute
 from .run.plan import Plan
 from .run.state import State, fold
@@ -38,7 +39,7 @@ class Chat(Generic[OutputT]):
             raise SetupError("A chat's id names a saved conversation, so it needs a journal and cannot be blank.")
         self.id = chat_id or uuid.uuid4().hex[:12]
         """With a journal, `agent.chat(id=...)` continues this conversation."""
-        self._plan, self._context = plan, context
+        self._plan, self._context = plan, checked_context(context, plan.secrets)
         self._last: State | None = None
         """The last send, which holds the conversation up to there."""
         self._added = plan.secrets.scrub(pair_calls(load_history(history)))
@@ -53,7 +54,7 @@ class Chat(Generic[OutputT]):
 
     @property
     def unfinished_run(self) -> str | None:
-        """The id of the last send, if it is paused or was cut short by a crash. `resume` goes on with it."""
+        """The id of the last send, if it was paused or cut short by a crash when this chat last read the journal."""
         last = self._last
         return last.started.run_id if last and (not last.ended or last.ended.status == "paused") else None
 
@@ -85,12 +86,13 @@ class Chat(Generic[OutputT]):
     resume_sync = blocking(resume)
 
     async def abandon(self) -> None:
-        """Cancel the send that is unfinished, if there is one, so that the chat can go on without it."""
+        """Cancel for good the send that `unfinished_run` names, so that the chat can go on without it."""
         with self._exclusive():
+            run_id = self.unfinished_run
             await self._catch_up()
-            if (run_id := self.unfinished_run) and self._plan.journal:
+            if run_id and run_id == self.unfinished_run and self._plan.journal:
                 async with open_database(self._plan.journal) as database:
-                    await database.write(partial(cancel, run_id=run_id))
+                    await database.write(partial(cancel, run_id=run_id, resumable=False))
                 await self._catch_up()
 
     abandon_sync = blocking(abandon)
@@ -170,8 +172,12 @@ class Chat(Generic[OutputT]):
             async with open_database(self._plan.journal) as database:
                 saved = await database.read(partial(last_of_chat, chat=self.id))
                 if saved != self._position:
-                    self._last = await database.read(partial(load_state, run_id=saved.run_id)) if saved else None
-                    self._thread = Thread()
+                    last = await database.read(partial(load_state, run_id=saved.run_id)) if saved else None
+                    if last and last.started.context != self._context:
+                        raise RunConflict(
+                            f"The chat {self.id!r} was started with another context. Give the same, or use a new id."
+                        )
+                    self._last, self._thread = last, Thread()
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

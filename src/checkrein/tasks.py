@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-current_run: ContextVar[Any] = ContextVar("current_run", default=None)
+current_context: ContextVar[dict[str, Any] | None] = ContextVar("current_context", default=None)
 
 
 class Owned(Generic[T]):
@@ -20,7 +20,7 @@ class Owned(Generic[T]):
         self._owner = asyncio.create_task(self._own(context))
 
     async def _own(self, context: AbstractAsyncContextManager[T]) -> Exception | None:
-        current_run.set(None)  # It serves many runs, and must not act for the one that happened to open it.
+        current_context.set(None)  # It serves many runs, and must not act for the one that happened to open it.
         try:
             async with context as value:
                 self._opened.set_result(value)

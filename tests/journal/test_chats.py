@@ -57,16 +57,48 @@ def test_clearing_is_saved(journal):
     assert (prompts(agent), agent.resume_sync("r").ok) == (["b"], True)
 
 
-@pytest.mark.parametrize("way", ["abandon_sync", "clear_history"])
-def test_a_paused_send_that_is_given_up_frees_the_chat_and_never_makes_its_call(way, add, journal):
+@pytest.fixture
+def careful(add, journal):
     def reply(request):
         return Mock.call("add", a=1, b=2) if request.messages[-1].text == "Add." else "Fine."
 
-    chat = (agent := Agent(Mock([reply] * 3), tools=[add], ask=["add"], journal=journal)).chat(id="c")
-    chat.send_sync("Add.", run_id="r")
-    getattr(chat, way)()
+    return Agent(Mock([reply] * 3), tools=[add], ask=["add"], journal=journal)
+
+
+def test_an_abandoned_send_never_makes_its_call_though_it_was_approved(careful, add):
+    (chat := careful.chat(id="c")).send_sync("Add.", run_id="r")
+    careful.approve_sync("r")
+    elsewhere = careful.chat(id="c")
+    chat.abandon_sync()
+    attempts = [careful.resume_sync("r"), elsewhere.resume_sync(), chat.send_sync("Add.", run_id="r")]
+    assert ([result.status for result in attempts], add.calls) == (["cancelled"] * 3, [])
     assert chat.send_sync("Never mind.").output == "Fine."
-    for act in (agent.approve_sync, agent.resume_sync):
+
+
+def test_abandoning_spares_a_later_send_that_the_caller_has_not_seen(careful):
+    (chat := careful.chat(id="c")).send_sync("Add.", run_id="first")
+    behind = careful.chat(id="c")
+    chat.abandon_sync()
+    chat.send_sync("Add.", run_id="second")
+    behind.abandon_sync()
+    assert [behind.unfinished_run, careful.chat(id="c").unfinished_run] == ["second"] * 2
+
+
+@pytest.mark.parametrize("other", [{"customer": 8}, None])
+def test_a_saved_chat_opens_only_for_whom_it_was_started(other, journal):
+    early = (agent := Agent("mock", journal=journal)).chat(id="c", context=other)
+    agent.chat(id="c", context={"customer": 7}).send_sync("Private.")
+    for act in (lambda: agent.chat(id="c", context=other), lambda: early.send_sync("Tell me.")):
+        with pytest.raises(RunConflict, match="another context"):
+            act()
+    assert (early.history, len(agent.chat(id="c", context={"customer": 7}).history)) == ([], 2)
+
+
+def test_a_paused_send_that_is_cleared_frees_the_chat_and_never_makes_its_call(careful, add):
+    (chat := careful.chat(id="c")).send_sync("Add.", run_id="r")
+    chat.clear_history()
+    assert chat.send_sync("Never mind.").output == "Fine."
+    for act in (careful.approve_sync, careful.resume_sync):
         with pytest.raises(RunConflict, match="cannot go on"):
             act("r")
     assert add.calls == []

@@ -2,9 +2,10 @@
 
 import asyncio
 
+import pydantic
 import pytest
 
-from checkrein import MCP, Agent, Mock, RunConflict, SetupError, run_context, tool
+from checkrein import MCP, Agent, Mock, RunConflict, RunStarted, SetupError, run_context, tool
 
 REPEAT = [Mock.call("whose"), lambda request: request.messages[-1].text]
 
@@ -44,6 +45,38 @@ async def test_a_resumed_or_replayed_run_is_for_whom_it_was_started_and_its_id_f
 async def test_a_context_that_could_not_be_saved_is_refused(context):
     with pytest.raises(SetupError, match="can be JSON"):
         await Agent("mock").run("Go.", context=context)
+
+
+async def test_a_context_that_redaction_would_change_is_refused():
+    agent = Agent("mock", tools=[MCP("http://127.0.0.1:9/mcp", allow="*", headers={"X-Tenant": "acme-corp"})])
+    with pytest.raises(SetupError, match="'folder'. holds one of") as raised:
+        await agent.run("Go.", context={"customer": 7, "folder": "/data/acme-corp/7"})
+    assert "acme-corp" not in str(raised.value)
+
+
+async def test_a_validator_reads_it_also_when_the_result_comes_from_the_journal(journal):
+    class Order(pydantic.BaseModel):
+        number: int
+
+        def model_post_init(self, _):
+            seen.append(run_context())
+
+    seen, agent = [], Agent(Mock([Mock.call("submit_result", number=1)]), output=Order, journal=journal)
+    await agent.run("Go.", run_id="r", context={"customer": 7})
+    assert ((await agent.resume("r")).output.number, seen) == (1, [{"customer": 7}] * 2)
+
+
+async def test_a_reader_that_edits_the_first_event_does_not_change_it():
+    async for event in (stream := Agent(Mock(REPEAT), tools=[whose]).stream("Go.", context={"customer": "first"})):
+        if isinstance(event, RunStarted):
+            event.context.clear()
+    assert stream.result.output == "first"
+
+
+async def test_guardrails_can_be_checked_for_someone():
+    agent = Agent("mock", guardrails=[lambda text: run_context()["customer"] in text])
+    verdicts = [await agent.check_guardrails("For the first.", context={"customer": it}) for it in ("first", "other")]
+    assert [verdict.passed for verdict in verdicts] == [True, False]
 
 
 async def test_there_is_no_context_after_the_run():

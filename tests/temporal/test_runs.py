@@ -1,12 +1,23 @@
 """Runs that are submitted from Python to a real worker."""
 
 import asyncio
+from datetime import timedelta
 
 import pytest
 from temporalio.client import Client, WorkflowFailureError
 from temporalio.worker import Worker
 
-from checkrein import Agent, CheckreinError, ProviderError, RunConflict, ServerError, SetupError, TextDelta, ToolStarted
+from checkrein import (
+    Agent,
+    CheckreinError,
+    ProviderError,
+    RunBusy,
+    RunConflict,
+    ServerError,
+    SetupError,
+    TextDelta,
+    ToolStarted,
+)
 from checkrein.temporal import TemporalAgent
 from tests.support.journals import sql
 from tests.support.processes import free_port, wait_until
@@ -172,3 +183,25 @@ async def test_cancelling_a_users_workflow_cancels_its_run(when, site, tag):
             await order.result()
     assert sql(site.journal, f"SELECT status FROM runs WHERE prompt = '{tag}'") in ([], [("cancelled",)])
     assert (await order.describe()).status.name == "CANCELED"
+
+
+async def test_a_run_that_is_cancelled_has_its_result_though_no_worker_is_up(empty_site):
+    shop = empty_site.remote("shop")
+    waiting = asyncio.create_task(shop.run("Go.", run_id="r"))
+    client = await Client.connect(empty_site.address)
+    while not (await client.count_workflows(f"WorkflowId = '{empty_site.queue}/r'")).count:
+        await asyncio.sleep(0.1)
+    await shop.cancel("r")
+    assert [(await waiting).status, (await shop.result("r")).status] == ["cancelled"] * 2
+
+
+async def test_cancelling_says_so_if_the_runs_holder_has_not_let_go(empty_site, tag, monkeypatch):
+    monkeypatch.setenv("WORLD", str(empty_site.folder))
+    monkeypatch.setattr("checkrein.temporal.client.TIMEOUT", timedelta(seconds=2))
+    await (slow := empty_site.remote("slow")).start(tag, run_id="r")
+    here = asyncio.create_task(empty_site.agents["slow"].resume("r"))
+    await until(lambda: empty_site.effects(tag))
+    with pytest.raises(RunBusy, match="not cancelled yet"):
+        await slow.cancel("r")
+    empty_site.let_go(tag)
+    assert (await here).ok

@@ -74,7 +74,7 @@ class Cluster(NamedTuple):
     def cancel(self, run_id: str, given: str | None) -> None:
         self.for_saved(journal := chosen_journal(given), run_id).cancel_sync(run_id)
         status = in_journal(journal, partial(summary, run_id=run_id))["status"]
-        print("Its worker has yet to hear." if status == "running" else f"The run is {status}.", file=sys.stderr)
+        print(f"The run is {status}.", file=sys.stderr)
 
     def follow(self, run_id: str, given: str | None, *, as_json: bool) -> int:
         remote = self.for_saved(chosen_journal(given), run_id)

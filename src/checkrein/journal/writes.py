@@ -98,14 +98,15 @@ def append(db: Sql, lease: Lease, events: Sequence[Recorded], summary: dict[str,
     return moved
 
 
-def cancel(db: Sql, run_id: str) -> None:
+def cancel(db: Sql, run_id: str, *, resumable: bool = True) -> None:
     """End a run that is not over, and that nobody is running. Raises `RunBusy` if somebody is."""
     if (lease := claim(db, Lease(run_id, uuid.uuid4().hex, 0), None)) is None:
         return
     if not lease.events:
         db.execute("UPDATE runs SET status = 'cancelled' WHERE id = ?", (run_id,))
     elif row_of(db, run_id)["status"] in ("running", "paused"):
-        lease = append(db, lease, [RunEnded("cancelled", CANCELLED, resumable=True)], {"status": "cancelled"})
+        ending = RunEnded("cancelled", CANCELLED, resumable=resumable)
+        lease = append(db, lease, [ending], {"status": "cancelled", "is_final": not resumable})
     release(db, lease)
 
 

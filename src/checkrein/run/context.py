@@ -1,15 +1,12 @@
 """One run in progress: what it works with, and the one place where its events go."""
 
 import asyncio
-import copy
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-import msgspec
-import pydantic_core
 from msgspec.structs import replace
 
 from ..errors import SetupError
@@ -29,15 +26,13 @@ from ..journal.log import RunLog
 from ..messages import Media, Message, Prompt, ToolCall, user_message
 from ..providers.model import Thread
 from ..result import Result
-from ..tasks import current_run
 from ..tools.base import Tool
 from .conversation import PAGER
+from .for_whom import Context, checked_context
 from .plan import SPAWN, Plan
 from .pool import Connections
 from .state import State
 from .tracing import Spans, is_traced
-
-Context = dict[str, Any] | None
 
 
 class Listener(Protocol):
@@ -110,7 +105,7 @@ class Run:
             tool.name if tool else None,
             plan.holds_answers,
             bool(plan.guards),
-            checked_context(context),
+            checked_context(context, plan.secrets),
         )
         if plan.journal and not parent:
             self.start = replace(self.start, agent=plan.identity, origin=plan.origin())
@@ -205,14 +200,6 @@ def checked_prompt(plan: Plan, prompt: Prompt | Message) -> Message:
     return message
 
 
-def checked_context(context: Context) -> dict[str, Any]:
-    """As it would come back from a journal, so that a resumed run sees the same."""
-    try:
-        return msgspec.json.decode(pydantic_core.to_json(context), type=dict[str, Any]) if context else {}
-    except ValueError as error:
-        raise SetupError(f"context must be a dict of values that can be JSON: {error}") from None
-
-
 def id_for(run_id: str | None) -> str:
     if run_id is not None and not (isinstance(run_id, str) and run_id.strip()):
         raise SetupError("run_id must be text that is not empty.")
@@ -232,14 +219,6 @@ class Caller(NamedTuple):
 
 current_call: ContextVar[Caller] = ContextVar("current_call")
 """For tools that take part in the run that calls them."""
-
-
-def run_context() -> dict[str, Any]:
-    """In a tool, a guardrail or a handler: the `context` that the run was started with, even after a resume."""
-    run: Run | None = current_run.get()
-    if run is None:
-        raise SetupError("run_context() works only inside a run.")
-    return copy.deepcopy(run.lineage[-1].state.started.context)
 
 
 def idempotency_key() -> str:

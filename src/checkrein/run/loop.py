@@ -2,18 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied
 from ..events import CANCELLED, LimitReached, RunResumed, Status
 from ..result import Result
-from ..tasks import current_run
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
 from .context import Run
 from .door import call_tools
+from .for_whom import acting_for
 from .gatekeeping import enforce_locks_above, refuse_denied, renew_evidence, withhold_changed_since_saved
 from .person import require_person
 from .pool import Connections
@@ -45,10 +45,12 @@ async def execute(run: Run) -> Result[Any]:
     """Take a run, new or saved, to its result. However it stops, its last event says so."""
     try:
         async with saved_in_journal(run):
-            if (ended := run.state.ended) and not ended.resumable:
-                run.output = saved_output(run.state, run.plan.finishing)
-            else:
-                await _run_to_an_end(run)
+            started = run.state.started if run.state.events else run.start
+            with nullcontext() if run.parent else acting_for(started.context):
+                if (ended := run.state.ended) and not ended.resumable:
+                    run.output = saved_output(run.state, run.plan.finishing)
+                else:
+                    await _run_to_an_end(run)
     except CheckreinError as error:
         error.result = run.result() if run.state.ended else None
         raise
@@ -56,7 +58,7 @@ async def execute(run: Run) -> Result[Any]:
 
 
 async def _run_to_an_end(run: Run) -> None:
-    stop, outer = partial(run.end, resumable=True), current_run.set(run)
+    stop = partial(run.end, resumable=True)
     try:
         await run.record(RunResumed() if run.state.events else run.start)
         with run.plan.presenting_errors():
@@ -71,9 +73,6 @@ async def _run_to_an_end(run: Run) -> None:
     except Exception as error:
         stop("failed", str(error) if isinstance(error, CheckreinError) else f"{type(error).__name__}: {error}")
         raise
-    finally:
-        with suppress(ValueError):  # A task that is destroyed unfinished gets here in another context.
-            current_run.reset(outer)
 
 
 async def _drive_in_time(run: Run) -> None:

@@ -15,6 +15,7 @@ from ..journal.log import hold_run
 from ..journal.origin import loading_agent
 from ..journal.saved import load_state, summarise
 from .context import Run, checked_prompt
+from .for_whom import checked_context
 from .scripts import wind_scripts
 
 
@@ -37,7 +38,8 @@ async def saved_in_journal(run: Run) -> AsyncIterator[None]:
             wind_scripts(run)
         elif log.lease.is_queued and (queued := await database.read(partial(submissions.started, run_id=run.id))):
             _refuse_another(run, queued)
-            run.start = replace(run.start, prompt=checked_prompt(run.plan, queued.prompt), context=queued.context)
+            context = checked_context(queued.context, run.plan.secrets)
+            run.start = replace(run.start, prompt=checked_prompt(run.plan, queued.prompt), context=context)
         elif not is_new:
             raise SetupError(f"The run {run.id!r} stopped before its prompt was saved. Start it again.")
         if log:

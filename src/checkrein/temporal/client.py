@@ -4,7 +4,6 @@ import asyncio
 import os
 import weakref
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any, Generic, overload
 
@@ -24,7 +23,8 @@ from ..messages import Prompt, user_message
 from ..providers.table import PROVIDERS, key_from_environment
 from ..redaction import Secrets
 from ..result import OutputT, Result
-from ..run.context import Context, checked_context, id_for
+from ..run.context import id_for
+from ..run.for_whom import Context, acting_for, checked_context
 from ..run.state import State
 from ..run.verdict import saved_output
 from ..threads import blocking
@@ -87,7 +87,8 @@ class TemporalAgent(Generic[OutputT]):
         self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
     ) -> RemoteStream[OutputT]:
         message = user_message((self.prompt or "") if prompt is None else prompt)
-        start = RunStarted(id_for(run_id), "", message, context=checked_context(context), agent=self._expected)
+        context = checked_context(context, self._secrets)
+        start = RunStarted(id_for(run_id), "", message, context=context, agent=self._expected)
         return self._stream(start.run_id, partial(self._begin, start.run_id, self._secrets.scrub(start)))
 
     async def start(self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None) -> str:
@@ -119,15 +120,19 @@ class TemporalAgent(Generic[OutputT]):
         return self._stream(run_id, partial(self._begin, run_id, None))
 
     async def cancel(self, run_id: str) -> None:
-        """Stop a run, wherever it is. If a worker has it, this waits a little for the worker to hear."""
+        """Stop a run. If a worker has it, this waits a little for the worker to hear, and then raises `RunBusy`."""
         workflow = await self._workflow(run_id)
         with explained(self._server), unless_gone():
             await workflow.cancel(rpc_timeout=TIMEOUT)
         async with open_database(self._journal, create=False) as database:
-            for _ in range(10 * TIMEOUT.seconds):
-                with suppress(RunBusy):
+            for tries_left in reversed(range(10 * TIMEOUT.seconds)):
+                try:
                     await database.write(partial(writes.cancel, run_id=run_id))
                     break
+                except RunBusy as busy:
+                    if not tries_left:
+                        advice = "A worker stops it once it hears; any other process has to be stopped itself."
+                        raise RunBusy(f"It is not cancelled yet. {busy} {advice}") from None
                 await asyncio.sleep(0.1)
 
     cancel_sync = blocking(cancel)
@@ -167,7 +172,8 @@ class TemporalAgent(Generic[OutputT]):
 
     def _conclude(self, state: State) -> Result[OutputT]:
         if self._agent:
-            return state.result(saved_output(state, self._agent._plan.finishing))
+            with acting_for(state.started.context):
+                return state.result(saved_output(state, self._agent._plan.finishing))
         return state.result(state.ended and state.ended.answer)
 
     async def _connected(self) -> Client:

@@ -21,7 +21,7 @@ from ..journal.saved import load_state
 from ..journal.submissions import state_of
 from ..result import OutputT, Result, RunFinished
 from ..run.state import State
-from .connection import Handle
+from .connection import Handle, is_being_cancelled
 from .failures import as_error
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 1.0
@@ -103,7 +103,7 @@ class RemoteStream(Generic[OutputT]):
     async def _tail(self, database: Database, begun: Begun) -> AsyncGenerator[Event]:
         state = await database.read(partial(load_state, run_id=self.run_id))
         fresh, pause, is_held, is_over = state.events[begun.seen :], _SHORTEST_WAIT, True, False
-        ending = asyncio.create_task(_failure_of(begun.workflow))
+        status, ending = "", asyncio.create_task(_failure_of(begun.workflow))
         try:
             while True:
                 for event in fresh:
@@ -114,14 +114,21 @@ class RemoteStream(Generic[OutputT]):
                 if is_over or (state.ended and not state.ended.resumable) or (state.awaits_person and not is_held):
                     break
                 pause = _SHORTEST_WAIT if fresh else min(1.5 * pause, _LONGEST_WAIT)
-                is_over = bool((await asyncio.wait([ending], timeout=pause))[0])
-                fresh, is_held = await database.read(partial(_news, run_id=self.run_id, after=len(state.events)))
+                await asyncio.wait([ending], timeout=pause)
+                # Closing a cancelled run's workflow takes a worker, and there may be none.
+                is_over = ending.done() or (status == "cancelled" and not is_held and await _is_closing(begun.workflow))
+                news = partial(_news, run_id=self.run_id, after=len(state.events))
+                fresh, is_held, status = await database.read(news)
                 for event in fresh:
                     state.apply(event)
+            failure = (
+                ending.result()
+                if is_over and ending.done() and not (state.ended and not state.ended.resumable)
+                else None
+            )
         finally:
             ending.cancel()
         self._settle(state if state.events else await database.read(partial(state_of, run_id=self.run_id)))
-        failure = ending.result() if is_over and not (state.ended and not state.ended.resumable) else None
         if isinstance(failure, WorkflowFailureError):
             raise as_error(failure, self.result)
         if failure and failure.status != RPCStatusCode.NOT_FOUND:
@@ -130,9 +137,16 @@ class RemoteStream(Generic[OutputT]):
             raise ServerError(f"No workflow has the run {self.run_id!r}, and it is not over. Resume it.")
 
 
-def _news(db: Sql, run_id: str, after: int) -> tuple[list[Recorded], bool]:
+def _news(db: Sql, run_id: str, after: int) -> tuple[list[Recorded], bool, str]:
     run = store.row_of(db, run_id)
-    return store.load(db, run_id, after) if run["events"] > after else [], store.is_held(db, run)
+    return store.load(db, run_id, after) if run["events"] > after else [], store.is_held(db, run), run["status"]
+
+
+async def _is_closing(workflow: Handle) -> bool:
+    try:
+        return await is_being_cancelled(workflow)
+    except RPCError:  # Waiting for its result meets the same error, if that lasts.
+        return False
 
 
 async def _failure_of(workflow: Handle) -> WorkflowFailureError | RPCError | None:
