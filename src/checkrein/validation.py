@@ -1,5 +1,6 @@
 """The base of every settings model, and wrong settings put into plain words."""
 
+import re
 import typing
 from collections.abc import Iterator
 from typing import Annotated, Any, ClassVar
@@ -10,6 +11,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from .errors import Location, SetupError, did_you_mean
+
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 
 
 def _http_url(url: str) -> str:

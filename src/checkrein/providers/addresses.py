@@ -1,11 +1,11 @@
 """Where a provider's requests go, and the headers that sign them. Tests hold these to what the vendors' SDKs send."""
 
 import os
-import re
 
 import httpx2
 
 from ..errors import SetupError
+from ..validation import HEADER_NAME
 from .dialects.base import Dialect
 from .table import Provider
 
@@ -28,11 +28,19 @@ def request_headers(dialect: Dialect, key: str | None, *, to_vendor: bool) -> di
 
 def _from_environment(provider: Provider) -> dict[str, str]:
     """Those that the vendor's SDK would add. They were set for the vendor, so a `base_url` must not get them."""
-    given = [(variable, header, os.environ.get(variable, "")) for header, variable in provider.header_variables]
-    given = [entry for entry in given if entry[2].strip()]
-    lines = os.environ.get(custom := provider.headers_variable or "", "").split("\n")
-    given += [(custom, *line.partition(":")[::2]) for line in lines if ":" in line]
-    for variable, name, value in given:
-        if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name.strip(), re.ASCII) and value.strip().isprintable()):
-            raise SetupError(f"{variable} has a line break or another character that a header cannot hold.")
-    return {name.strip().lower(): value.strip() for _, name, value in given}
+    headers: dict[str, str] = {}
+    for header, variable in provider.header_variables:
+        if value := os.environ.get(variable, "").strip():
+            headers |= _checked_header(header, value, variable)
+    if custom := provider.headers_variable:
+        for line in os.environ.get(custom, "").split("\n"):
+            name, colon, value = line.partition(":")
+            if colon:
+                headers |= _checked_header(name.strip(), value.strip(), custom)
+    return headers
+
+
+def _checked_header(name: str, value: str, variable: str) -> dict[str, str]:
+    if not (HEADER_NAME.fullmatch(name) and value.isprintable()):
+        raise SetupError(f"{variable} has a line break or another character that a header cannot hold.")
+    return {name.lower(): value}

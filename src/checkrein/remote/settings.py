@@ -8,7 +8,7 @@ from pydantic import Field, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ..redaction import url_secrets
-from ..validation import HttpUrl, Options, Seconds
+from ..validation import HEADER_NAME, HttpUrl, Options, Seconds
 
 _ORDINARY_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 
@@ -27,7 +27,7 @@ class ServerSettings(Options):
     @classmethod
     def _headers_are_one_line(cls, headers: dict[str, str]) -> dict[str, str]:
         for name, value in headers.items():
-            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) or not re.fullmatch("[ -~]*", value.strip()):
+            if not HEADER_NAME.fullmatch(name) or not re.fullmatch("[ -~]*", value.strip()):
                 raise ValueError(f"{name!r} has a line break or another character that a header cannot hold")
         return {name: value.strip() for name, value in headers.items()}
 
