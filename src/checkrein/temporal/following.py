@@ -103,7 +103,8 @@ class RemoteStream(Generic[OutputT]):
     async def _tail(self, database: Database, begun: Begun) -> AsyncGenerator[Event]:
         state = await database.read(partial(load_state, run_id=self.run_id))
         fresh, pause, is_held, is_over = state.events[begun.seen :], _SHORTEST_WAIT, True, False
-        status, ending = "", asyncio.create_task(_failure_of(begun.workflow))
+        status, has_closed = "", False
+        ending = asyncio.create_task(_failure_of(begun.workflow))
         try:
             while True:
                 for event in fresh:
@@ -114,21 +115,17 @@ class RemoteStream(Generic[OutputT]):
                 if is_over or (state.ended and not state.ended.resumable) or (state.awaits_person and not is_held):
                     break
                 pause = _SHORTEST_WAIT if fresh else min(1.5 * pause, _LONGEST_WAIT)
-                await asyncio.wait([ending], timeout=pause)
+                has_closed = bool((await asyncio.wait([ending], timeout=pause))[0])
                 # Closing a cancelled run's workflow takes a worker, and there may be none.
-                is_over = ending.done() or (status == "cancelled" and not is_held and await _is_closing(begun.workflow))
+                is_over = has_closed or (status == "cancelled" and not is_held and await _is_closing(begun.workflow))
                 news = partial(_news, run_id=self.run_id, after=len(state.events))
                 fresh, is_held, status = await database.read(news)
                 for event in fresh:
                     state.apply(event)
-            failure = (
-                ending.result()
-                if is_over and ending.done() and not (state.ended and not state.ended.resumable)
-                else None
-            )
         finally:
             ending.cancel()
         self._settle(state if state.events else await database.read(partial(state_of, run_id=self.run_id)))
+        failure = ending.result() if has_closed and not (state.ended and not state.ended.resumable) else None
         if isinstance(failure, WorkflowFailureError):
             raise as_error(failure, self.result)
         if failure and failure.status != RPCStatusCode.NOT_FOUND:
