@@ -47,10 +47,10 @@ def busy(journal, mcp_url, a2a_url, **settings):
     )
 
 
-def paying(journal, **settings):
+def paying(journal):
     script = [Mock.call("pay", amount=7), Mock.call("submit_result", total=7)]
     output = {"type": "object", "properties": {"total": {"type": "integer"}}, "required": ["total"]}
-    return Agent(Mock(script), name="paying", tools=[pay], output=output, journal=journal, **settings)
+    return Agent(Mock(script), name="paying", tools=[pay], output=output, journal=journal)
 
 
 def asking(journal):

@@ -5,7 +5,7 @@ from functools import partial
 
 import pytest
 
-from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict
+from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict, SetupError
 from checkrein.journal.database import open_database
 from checkrein.journal.writes import prune
 
@@ -70,6 +70,8 @@ def test_an_abandoned_send_never_makes_its_call_though_it_was_approved(careful, 
     careful.approve_sync("r")
     elsewhere = careful.chat(id="c")
     chat.abandon_sync()
+    with pytest.raises(SetupError, match="not waiting for anyone"):
+        careful.approve_sync("r")
     attempts = [careful.resume_sync("r"), elsewhere.resume_sync(), chat.send_sync("Add.", run_id="r")]
     assert ([result.status for result in attempts], add.calls) == (["cancelled"] * 3, [])
     assert chat.send_sync("Never mind.").output == "Fine."
