@@ -6,23 +6,21 @@ from typing import Any
 
 from .answer.completion import Completion
 from .answer.finishing import Finishing
-from .answer.guardrails import Judge
-from .answer.judging import guard_for, judge_system_prompt
+from .answer.judging import guard_for, judge_plan
 from .answer.output import OutputType
-from .errors import SetupError, did_you_mean
+from .errors import SetupError
 from .journal.address import journal_address
 from .journal.origin import defining_module
 from .providers.choice import choose_model
-from .providers.mock import Mock, MockModel
-from .providers.model import Model
-from .providers.table import PROVIDERS, canonical_provider, key_from_environment, reasons_unasked
+from .providers.mock import Mock
+from .providers.table import PROVIDERS, key_from_environment
 from .redaction import Secrets
 from .remote.gate import Gate
 from .remote.lock import Lock
 from .remote.server import name_servers
 from .run.plan import Plan
 from .run.pool import Pool
-from .settings import Limits, Settings
+from .settings import Settings
 from .skills import SkillPaths, load_skills, skills_prompt
 from .tools.builtins.pager import PAGER_TOOL
 from .tools.kit import Kit
@@ -62,7 +60,7 @@ def assemble(
     secrets.add(*(secret for server in kit.servers for secret in server.secrets()))
     chosen = choose_model(model, settings, client)
     can_read = any(tool.built_in and tool.name == "read" for tool in kit.local)
-    judge_plan = partial(_judge_plan, chosen, settings, client, secrets)
+    plan_judge = partial(judge_plan, chosen, settings, client, secrets)
     lock = Lock(settings.lock.expanduser().absolute(), settings.name or "agent") if settings.lock else None
     plan = Plan(
         settings=settings,
@@ -72,7 +70,7 @@ def assemble(
         secrets=secrets,
         finishing=finishing,
         system="\n\n".join(filter(None, [*skills_prompt(loaded, can_read_files=can_read), settings.system])),
-        guards=[guard_for(rule, judge_plan) for rule in settings.guardrails],
+        guards=[guard_for(rule, plan_judge) for rule in settings.guardrails],
         sub_agents=kit.sub_agents,
         asks_approval=any(tool.ask for tool in kit.local) or any(server.ask for server in kit.servers),
         asks_questions=any(tool.built_in and tool.name == "prompt" for tool in kit.local),
@@ -90,41 +88,3 @@ def assemble(
                 setting=("limits", "max_cost_usd"),
             )
     return plan
-
-
-def _judge_plan(agents: Model, settings: Settings, client: Any, secrets: Secrets, rule: Judge) -> Plan:
-    """A judge is a run with no tools. On the agent's provider, it connects as the agent does."""
-    model = rule.model or (agents.mock if isinstance(agents, MockModel) else agents.name)
-    known = {"mock", *(provider.name for provider in PROVIDERS)}
-    if isinstance(model, str) and canonical_provider(model.partition("/")[0]) not in known:
-        if (
-            "/" in model
-            and (hint := did_you_mean(model.partition("/")[0], known))
-            and "/" not in agents.name.partition("/")[2]
-        ):
-            raise SetupError(f"The judge's model {model!r} names no provider.{hint}", setting=("guardrails",))
-        model = f"{agents.provider_name}/{model}"
-    if isinstance(agents, MockModel) and isinstance(model, str):
-        model = agents.mock  # An agent that is tried on the mock must not call a real judge.
-    shared = not isinstance(model, str) or canonical_provider(model.partition("/")[0]) == agents.provider_name
-    reasons = isinstance(model, str) and reasons_unasked(model)
-    own = Settings(
-        max_turns=1,
-        max_tokens=rule.max_tokens or (4096 if reasons else 150),
-        temperature=rule.temperature if reasons else rule.temperature or 0,
-        limits=Limits(max_duration_secs=rule.timeout),
-        network=settings.network,
-        base_url=settings.base_url if shared else None,
-        api_key=settings.api_key if shared else None,
-        price=rule.price or (settings.price if model == agents.name or not isinstance(model, str) else None),
-    )
-    chosen = choose_model(model, own, client if shared else None)
-    return Plan(
-        settings=own,
-        model=chosen,
-        pool=Pool(chosen, secrets),
-        gate=Gate(None),
-        secrets=secrets,
-        finishing=Finishing(Completion(mode="natural"), None),
-        system=judge_system_prompt(rule),
-    )

@@ -142,7 +142,7 @@ class Chat(Generic[OutputT]):
     async def _send(self, run: Run) -> Result[OutputT]:
         if is_new := bool(run.start.prompt.content):
             await self._follow_on(run)
-        run.family.thread = self._thread
+        run.family.thread, run.family.chat = self._thread, self
         try:
             return await execute(run)
         finally:

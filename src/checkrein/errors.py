@@ -50,6 +50,10 @@ class ServerError(CheckreinError):
     """A tool server, or Temporal, could not be started or reached."""
 
 
+class CallNotSent(ServerError):
+    """A call certainly did not reach its server, for a cause that may pass, such as an outage or a refused login."""
+
+
 class EndpointDenied(ServerError):
     """The gate denied a server. A run reports this as its result; opening an agent raises it."""
 

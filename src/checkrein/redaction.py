@@ -5,7 +5,7 @@ import logging
 import os
 import re
 import string
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
 from weakref import WeakValueDictionary
@@ -24,6 +24,7 @@ _SECRET_WORDS = re.compile(
     r"|auth(orization)?|sig(nature)?|cookie"
 )
 _SURELY_SECRET = re.compile(r"(?i)(token|secret|pass\w*|api.?key)$")  # Not --project-key or --auth-mode.
+_ORDINARY_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 _SCHEME = re.compile(r"\b(?:Bearer|Basic) +([\w.~+/=-]+)", re.ASCII)
 
 
@@ -45,6 +46,18 @@ def url_secrets(url: str) -> list[str]:
         return []
     password = parts.password or (parts.username if parts.scheme.startswith("http") else "") or ""  # A lone token.
     return [password, unquote(password), *(value for name, value in parse_qsl(parts.query) if sounds_secret(name))]
+
+
+def header_secrets(headers: Mapping[str, str]) -> list[str]:
+    """The credentials among a request's headers."""
+    values = [value for name, value in headers.items() if name.lower() not in _ORDINARY_HEADERS]
+    return [*values, *(value.rpartition(" ")[2] for value in values)]  # The token of "Bearer TOKEN".
+
+
+def env_secrets(env: Mapping[str, str]) -> list[str]:
+    """The credentials among environment variables."""
+    named = [value for name, value in env.items() if sounds_secret(name) and not os.path.exists(value)]
+    return [*named, *command_secrets([*env.values()])]
 
 
 def command_secrets(words: Sequence[str]) -> list[str]:
@@ -94,6 +107,10 @@ class Secrets:
             found = {spelling for value in found for spelling in _spellings(value)}
             self.values = tuple(sorted(found.union(self.values), key=len, reverse=True))
             self._in_json = tuple(msgspec.json.encode(value)[1:-1] for value in self.values)
+
+    def learn(self, *tokens: str | None) -> None:
+        """Add tokens that were just issued, and that may soon be replaced."""
+        self.add(*tokens)
 
     def redact(self, text: str) -> str:
         for secret in self.values:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar
 from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
@@ -88,7 +89,12 @@ class Options(BaseModel):
             problems.append({"type": PydanticCustomError("name", words), "loc": (str(written),), "input": None})
         if problems:
             raise ValidationError.from_exception_data(cls.__name__, problems)
-        return {name: value for name, value in matched.items() if value is not None}
+        return {name: value for name, value in matched.items() if value is not None or _takes_none(known[name])}
+
+
+def _takes_none(field: FieldInfo) -> bool:
+    """Whether None has a meaning of its own, such as no limit."""
+    return field.default is not None and type(None) in typing.get_args(field.annotation)
 
 
 class WithoutTitles(GenerateJsonSchema):

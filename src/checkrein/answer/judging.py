@@ -3,17 +3,27 @@
 import asyncio
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from ..errors import ProviderError
+from ..errors import ProviderError, SetupError, did_you_mean
 from ..events import LimitReached
 from ..patterns import compile_pattern
+from ..providers.choice import choose_model
+from ..providers.mock import MockModel
+from ..providers.model import Model
 from ..providers.portable import digest
+from ..providers.table import PROVIDERS, canonical_provider, reasons_unasked
+from ..redaction import Secrets
+from ..remote.gate import Gate
 from ..run.budget import LimitHit
 from ..run.context import Run
 from ..run.loop import execute
 from ..run.plan import Guard, Plan
+from ..run.pool import Pool
+from ..settings import Limits, Settings
 from ..threads import call_user_code
-from .finishing import Proposal
+from .completion import Completion
+from .finishing import Finishing, Proposal
 from .guardrails import AnyGuardrail, Check, Judge, Schema
 
 _QUOTED_CHARS = 200
@@ -33,9 +43,9 @@ def judge_system_prompt(rule: Judge) -> str:
     return "\n\n".join(filter(None, [_AS_DATA, rule.judge_prompt, how]))
 
 
-def guard_for(rule: AnyGuardrail, judge_plan: Callable[[Judge], Plan]) -> Guard:
+def guard_for(rule: AnyGuardrail, plan_judge: Callable[[Judge], Plan]) -> Guard:
     if isinstance(rule, Judge):
-        plan = judge_plan(rule)
+        plan = plan_judge(rule)
         return Guard(rule, partial(_ask_judge, rule, plan), plan)
     if isinstance(rule, Check):
         return Guard(rule, partial(_call_check, rule))
@@ -81,4 +91,42 @@ async def _ask_judge(rule: Judge, plan: Plan, run: Run, answer: Proposal) -> str
         return None
     return (
         f"The judge said: {reply[:_QUOTED_CHARS]}" if reply else f"The judge gave no verdict. {result.reason}".strip()
+    )
+
+
+def judge_plan(agents: Model, settings: Settings, client: Any, secrets: Secrets, rule: Judge) -> Plan:
+    """A judge is a run with no tools. On the agent's provider, it connects as the agent does."""
+    model = rule.model or (agents.mock if isinstance(agents, MockModel) else agents.name)
+    known = {"mock", *(provider.name for provider in PROVIDERS)}
+    if isinstance(model, str) and canonical_provider(model.partition("/")[0]) not in known:
+        if (
+            "/" in model
+            and (hint := did_you_mean(model.partition("/")[0], known))
+            and "/" not in agents.name.partition("/")[2]
+        ):
+            raise SetupError(f"The judge's model {model!r} names no provider.{hint}", setting=("guardrails",))
+        model = f"{agents.provider_name}/{model}"
+    if isinstance(agents, MockModel) and isinstance(model, str):
+        model = agents.mock  # An agent that is tried on the mock must not call a real judge.
+    shared = not isinstance(model, str) or canonical_provider(model.partition("/")[0]) == agents.provider_name
+    reasons = isinstance(model, str) and reasons_unasked(model)
+    own = Settings(
+        max_turns=1,
+        max_tokens=rule.max_tokens or (4096 if reasons else 150),
+        temperature=rule.temperature if reasons else rule.temperature or 0,
+        limits=Limits(max_duration_secs=rule.timeout),
+        network=settings.network,
+        base_url=settings.base_url if shared else None,
+        api_key=settings.api_key if shared else None,
+        price=rule.price or (settings.price if model == agents.name or not isinstance(model, str) else None),
+    )
+    chosen = choose_model(model, own, client if shared else None)
+    return Plan(
+        settings=own,
+        model=chosen,
+        pool=Pool(chosen, secrets),
+        gate=Gate(None),
+        secrets=secrets,
+        finishing=Finishing(Completion(mode="natural"), None),
+        system=judge_system_prompt(rule),
     )

@@ -60,7 +60,7 @@ class _TokenAuth(httpx2.Auth):
 
     async def _current(self) -> str:
         token = str(self._token if isinstance(self._token, str) else await call_user_code(self._token)).strip()
-        self._secrets.add(token)
+        self._secrets.learn(token)
         return f"Bearer {token}"
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:

@@ -7,10 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from ..redaction import url_secrets
+from ..redaction import header_secrets, url_secrets
 from ..validation import HEADER_NAME, HttpUrl, Options, Seconds
-
-_ORDINARY_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
 
 
 class ServerSettings(Options):
@@ -44,9 +42,8 @@ class ServerSettings(Options):
         return self.name or urlsplit(self.url or "").hostname or ""
 
     def secrets(self) -> list[str]:
-        headers = [value for name, value in self.headers.items() if name.lower() not in _ORDINARY_HEADERS]
-        tokens = [value.rpartition(" ")[2] for value in headers]  # The token of "Bearer TOKEN".
-        return [*headers, *tokens, *url_secrets(self.url or ""), *([self.auth] if isinstance(self.auth, str) else [])]
+        token = [self.auth] if isinstance(self.auth, str) else []
+        return [*header_secrets(self.headers), *url_secrets(self.url or ""), *token]
 
     def __repr_args__(self) -> Any:
         """Only the name: the rest may hold credentials."""

@@ -62,6 +62,10 @@ class Family:
         """A person gets one question at a time."""
         self.log: RunLog | None = None
         self.stand_in: StandIn | None = None
+        self.chat: object | None = None
+        """The chat that this is a send of."""
+        self.private_sessions = False
+        """Share no MCP session with other runs, even inside `with agent:`."""
         self.handing_over = False
         """Stop as soon as nothing is in flight, for another process to go on."""
 

@@ -1,6 +1,7 @@
 """The gate and the pins within a run: before first contact, at each step, and at each call."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import partial
 
 from ..errors import EndpointDenied
@@ -45,6 +46,17 @@ async def renew_evidence(run: Run, servers: Sequence[Server]) -> list[Finding]:
         if key not in run.state.observed or run.state.denied.get(server.name, "") != denial:
             run.note(EndpointObserved(server.name, observation.to_data(), not denial, denial or str(decision)))
     return findings
+
+
+@asynccontextmanager
+async def connect(run: Run) -> AsyncIterator[Connections]:
+    """Open a run's connections, once its servers have passed the gate."""
+    if servers := run.plan.pool.servers:
+        refuse_denied(await renew_evidence(run, servers))
+    async with run.plan.pool.hold() as connections:
+        await enforce_locks_above(run, connections)
+        withhold_changed_since_saved(run, connections)
+        yield connections
 
 
 async def enforce_locks_above(run: Run, connections: Connections) -> None:

@@ -14,7 +14,7 @@ from .budget import LIMIT_STATUSES, LimitHit
 from .context import Run
 from .door import call_tools
 from .for_whom import acting_for
-from .gatekeeping import enforce_locks_above, refuse_denied, renew_evidence, withhold_changed_since_saved
+from .gatekeeping import connect
 from .person import require_person
 from .pool import Connections
 from .saving import saved_in_journal
@@ -96,11 +96,7 @@ async def _connect(run: Run) -> AsyncIterator[Connections]:
             require_person(run.plan)
         for plan in run.plan.with_helpers():
             plan.model.check_key()
-    if servers := run.plan.pool.servers:
-        refuse_denied(await renew_evidence(run, servers))
-    async with run.plan.pool.hold() as connections:
-        await enforce_locks_above(run, connections)
-        withhold_changed_since_saved(run, connections)
+    async with connect(run) as connections:
         yield connections
 
 

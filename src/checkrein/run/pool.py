@@ -8,12 +8,13 @@ from dataclasses import dataclass, field, replace
 
 from ..providers.model import Connection, Model
 from ..redaction import Secrets
+from ..remote.connection import ServerConnection
 from ..remote.lock import Lock, Offer
 from ..remote.server import Server
 from ..tasks import Owned, together
 from ..threads import in_thread, load_off_loop
 from ..tools.a2a.settings import A2ASettings
-from ..tools.base import ServerConnection, Tool
+from ..tools.base import Tool
 from ..tools.mcp.settings import MCPSettings
 from ..tools.toolbox import name_tools
 

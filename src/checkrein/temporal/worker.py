@@ -134,7 +134,7 @@ class _Activities:
                 raise SetupError(f"The worker has no agent named {job.agent!r}.{hint}")
             plan, database = self.served[job.agent]
             run = Run(plan, NO_PROMPT, job.run_id)
-            run.family.handing_over = self._draining
+            run.family.handing_over, run.family.private_sessions = self._draining, True
             return await self._with_heartbeats(run, work(run, database))
         except (HandedOver, asyncio.CancelledError):
             if _cancel_requested():

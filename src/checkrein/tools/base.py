@@ -2,15 +2,11 @@
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from ..messages import Media, Outcome
 from ..providers.model import ToolSpec
-from ..schemas import Schema
-
-if TYPE_CHECKING:
-    from ..remote.lock import Offer
-    from ..remote.server import Server
+from ..remote.connection import Source
 
 DEFAULT_TIMEOUT = 300.0
 
@@ -28,35 +24,20 @@ class InvalidArguments(Exception):
     """Arguments fit the schema, but not a rule that a schema cannot state."""
 
 
-class ServerConnection(Protocol):
-    """A live MCP server or A2A agent."""
-
-    server: "Server"
-
-    async def tools(self) -> "list[Tool]": ...
-
-    @property
-    def offer(self) -> "Offer":
-        """The definitions behind `tools`, for the lock file."""
-
-    async def changed(self, *, look: bool, patient: bool = False) -> set[str] | None:
-        """The keys of the definitions that have changed. `look` asks the server; None if it did not say."""
-
-    async def close(self) -> None: ...
-
-
-class Source(NamedTuple):
-    connection: ServerConnection
-    key: str
+class Checker(Protocol):
+    def problems(self, value: Any, /) -> list[str]:
+        """Why the value is not valid; empty if it is."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Tool(ToolSpec):
     """A tool on offer."""
 
-    checker: Schema
+    checker: Checker
     prepare: Callable[[dict[str, Any]], Action]
     """Takes arguments that fit the schema and gives the call, not yet made. May raise `InvalidArguments`."""
+    validated: Callable[[dict[str, Any]], object] | None = None
+    """The arguments as the tool receives them, if it converts them, so that `50` and `"50.00"` compare as equal."""
     timeout: float | None = DEFAULT_TIMEOUT
     idempotent: bool = False
     ask: bool = False

@@ -26,12 +26,13 @@ from ...preflight import interfaces
 from ...preflight.causes import causes_of
 from ...preflight.http import TooLarge, never_sent
 from ...preflight.urls import without_secrets
+from ...remote.connection import Source
 from ...remote.http import LARGEST_REPLY, ServerClient
 from ...remote.lock import Offer
 from ...remote.server import Server
 from ...run.context import current_call, idempotency_key
 from ...schemas import Schema
-from ..base import Returned, Source, Tool
+from ..base import Returned, Tool
 from .progress import Progress
 from .settings import A2ASettings
 

@@ -15,12 +15,13 @@ from ...errors import CheckreinError, ServerError, SetupError, did_you_mean, fir
 from ...messages import UNKNOWN_OUTCOME
 from ...preflight.causes import causes_of
 from ...preflight.http import Refused, never_sent
+from ...remote.connection import Source
 from ...remote.lock import Offer
 from ...remote.server import Server
 from ...run.context import idempotency_key
 from ...schemas import Schema
 from ...tasks import Owned, root_cause
-from ..base import Returned, Source, Tool
+from ..base import Returned, Tool
 from .content import read_result
 from .http import ServerEndpoint
 from .listing import Listing

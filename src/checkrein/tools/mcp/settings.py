@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
 
 from ...errors import SetupError
 from ...preflight.urls import has_credentials, without_secrets
-from ...redaction import Secrets, command_secrets, sounds_secret
+from ...redaction import Secrets, command_secrets, env_secrets
 from ...remote.settings import ServerSettings
 from ...threads import blocking
 from ...validation import AnyCase, HttpUrl, Names, Options, setting_name
@@ -165,9 +165,8 @@ class MCPSettings(ServerSettings):
         return re.sub(r"(\.(py|js)|@.*)$", "", program)
 
     def secrets(self) -> list[str]:
-        named = [value for name, value in self.env.items() if sounds_secret(name) and not os.path.exists(value)]
-        named += filter(None, [self.oauth.client_secret, self.oauth.private_key] if self.oauth else [])
-        return [*super().secrets(), *named, *command_secrets([*self.env.values(), *(self.command or ())])]
+        proofs = filter(None, [self.oauth.client_secret, self.oauth.private_key] if self.oauth else [])
+        return [*super().secrets(), *proofs, *env_secrets(self.env), *command_secrets(self.command or ())]
 
 
 class MCP(MCPSettings):
