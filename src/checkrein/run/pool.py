@@ -25,6 +25,8 @@ class Connections:
     tools: dict[str, Tool]
     servers: Sequence[Server] = ()
     offers: dict[str, Offer] = field(default_factory=dict)
+    instructions: dict[str, str] = field(default_factory=dict)
+    """What each server says about how to use it, by the server's name."""
 
 
 @dataclass
