@@ -128,6 +128,7 @@ class MockModel:
     pricing: Pricing | None
     provider_name: str = "mock"
     name: str = "mock"
+    uncapped_tokens: int = 0
 
     def most_tokens(self, media: Media) -> int:
         return 0

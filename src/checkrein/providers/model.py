@@ -69,6 +69,10 @@ class Model(Protocol):
         """The output cap of a request."""
 
     @property
+    def uncapped_tokens(self) -> int:
+        """The most output tokens that one request can be billed for beyond its cap. For most models, 0."""
+
+    @property
     def pricing(self) -> Pricing | None:
         """None if the model is unpriced."""
 

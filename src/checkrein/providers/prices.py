@@ -15,7 +15,9 @@ from ..messages import Usage
 from ..validation import Number, Options
 
 _MILLION = 1_000_000
-_LARGEST_CONTEXT = 2_000_000
+_HOUR = 3600
+_DAY = 24 * _HOUR
+LARGEST_CONTEXT = 2_000_000
 
 Rate = Annotated[Number, Field(ge=0)]
 
@@ -34,13 +36,13 @@ class Price(Options):
 @dataclass(frozen=True)
 class Pricing:
     cost_at: Callable[[Usage, datetime], float]
-    context_window: int = _LARGEST_CONTEXT
+    context_window: int = LARGEST_CONTEXT
     varies_in_time: bool = False
 
     def cost(self, usage: Usage) -> float:
         return self.cost_at(usage, datetime.now(UTC))
 
-    def worst_case(self, input_tokens: int, within_seconds: float) -> tuple[float, float]:
+    def worst_case(self, input_tokens: int, within_seconds: float | None) -> tuple[float, float]:
         """The most that this input can cost, and the most for each output token after it.
 
         Input may be fresh, read from a cache or written to one; a long input raises every rate; audio and images
@@ -50,7 +52,10 @@ class Pricing:
         inputs = [fresh, Usage(input_tokens, 0, input_tokens), Usage(input_tokens, 0, 0, input_tokens)]
         inputs.append(Usage(input_tokens, audio_input_tokens=input_tokens))
         outputs = [Usage(input_tokens, _MILLION), Usage(input_tokens, _MILLION, image_output_tokens=_MILLION)]
-        times = [now, now + timedelta(seconds=within_seconds)] if self.varies_in_time else [now]
+        times = [now]
+        if self.varies_in_time:  # A day holds every rate, and none lasts for less than an hour.
+            seconds = _DAY if within_seconds is None else min(within_seconds, _DAY)
+            times += [now + timedelta(seconds=later) for later in (*range(_HOUR, int(seconds), _HOUR), seconds)]
         cost_at = cache(self.cost_at)
         return (
             max(cost_at(usage, at) for usage in inputs for at in times),
@@ -100,7 +105,7 @@ def listed_pricing(model: str, price_list: str | None, url: str | None) -> Prici
         )
         return float(listed.calc_price(counts, provider, genai_request_timestamp=at).total_price)
 
-    return Pricing(cost_at, listed.context_window or _LARGEST_CONTEXT, isinstance(listed.prices, list))
+    return Pricing(cost_at, listed.context_window or LARGEST_CONTEXT, isinstance(listed.prices, list))
 
 
 def _is_local(url: str) -> bool:

@@ -1,6 +1,7 @@
 """A model behind an HTTP API."""
 
 import os
+import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property
@@ -22,7 +23,7 @@ from .dialects.gemini import Gemini
 from .dialects.messages import Messages
 from .dialects.responses import Responses
 from .model import Connection
-from .prices import Pricing, fixed_pricing, listed_pricing
+from .prices import LARGEST_CONTEXT, Pricing, fixed_pricing, listed_pricing
 from .streaming import StreamingConnection
 from .table import first_with_key, key_from_environment, split_model
 from .transport import http_sender
@@ -70,8 +71,18 @@ class RemoteModel:
     def pricing(self) -> Pricing | None:
         if self._settings.price:
             return fixed_pricing(self._settings.price)
+        return self._listed_pricing()
+
+    def _listed_pricing(self) -> Pricing | None:
         url = self._settings.base_url if self._client is None else str(self._client.base_url)
         return listed_pricing(self._model, self._provider.price_list, url)
+
+    @cached_property
+    def uncapped_tokens(self) -> int:
+        if not re.search(self._provider.uncapped_models, self._model):
+            return 0
+        listed = self._listed_pricing()
+        return listed.context_window if listed else LARGEST_CONTEXT
 
     def most_tokens(self, media: Media) -> int:
         if media.mime_type.startswith("image/"):

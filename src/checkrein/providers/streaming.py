@@ -1,6 +1,7 @@
 """One attempt at a model request: send it, read the stream, and decide whether the reply is whole."""
 
 import asyncio
+import math
 import re
 from contextlib import closing
 from typing import Any
@@ -161,12 +162,14 @@ class Reader:
 class _Watchdog:
     """Ends a request that has gone silent. Setting a timer anew for every chunk would cost more than the chunk."""
 
-    def __init__(self, framer: Framer, deadline: asyncio.Timeout, seconds: float) -> None:
+    def __init__(self, framer: Framer, deadline: asyncio.Timeout, seconds: float | None) -> None:
         self.barked = False
         self._framer = framer
         self._deadline = deadline
-        self._interval = seconds / _IDLE_CHECKS
-        self._check(None, 0)
+        self._timer: asyncio.TimerHandle | None = None
+        if seconds is not None:
+            self._interval = seconds / _IDLE_CHECKS
+            self._check(None, 0)
 
     def _check(self, size_before: int | None, quiet_checks: int) -> None:
         size = self._framer.size
@@ -177,12 +180,13 @@ class _Watchdog:
             _hasten(self._deadline, 0)
 
     def close(self) -> None:
-        self._timer.cancel()
+        if self._timer:
+            self._timer.cancel()
 
 
 def _hasten(deadline: asyncio.Timeout, seconds: float) -> None:
     when = asyncio.get_running_loop().time() + seconds
-    if not deadline.expired() and when < (deadline.when() or 0):
+    if not deadline.expired() and when < (deadline.when() or math.inf):
         deadline.reschedule(when)
 
 

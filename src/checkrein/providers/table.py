@@ -8,6 +8,7 @@ from typing import Literal
 from ..errors import SetupError, did_you_mean
 
 IMAGES = "image/(png|jpeg|gif|webp)"
+_GROK_REASONING = "grok-(?!.*non-reasoning)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,8 @@ class Provider:
     most_image_tokens: int = 20_000
     reasoning_models: str = "(?!)"
     """Models that think unasked, and so need room to, and may refuse a temperature."""
+    uncapped_models: str = "(?!)"
+    """Models whose reasoning is billed outside the output cap, so that only their context window bounds it."""
     media_in_results: bool = True
     """On Responses: whether a tool's media goes inside its result, or in a user message after it."""
     takes_cache_key: bool = False
@@ -78,6 +81,7 @@ PROVIDERS = (
         headers_variable="OPENAI_CUSTOM_HEADERS",
         price_list="openai",
         reasoning_models=r"^(gpt-[5-9]|o\d)",
+        uncapped_models=_GROK_REASONING,  # xAI's own guides reach it through OpenAI's SDK.
         media_types=f"{IMAGES}|application/pdf",
         takes_cache_key=True,
     ),
@@ -141,6 +145,7 @@ PROVIDERS = (
         base_url="https://api.x.ai/v1",
         price_list="x-ai",
         reasoning_models=".",
+        uncapped_models="^(?!.*non-reasoning)",  # Its cap applies to the visible output alone.
         media_types="image/(png|jpeg)",
         media_in_results=False,
     ),
@@ -153,7 +158,7 @@ PROVIDERS = (
         url_variable="OLLAMA_HOST",
         version_path="/v1",
     ),
-    Provider(name="openai-compatible", dialect="chat", hosted=False),
+    Provider(name="openai-compatible", dialect="chat", hosted=False, uncapped_models=_GROK_REASONING),
 )
 _BY_NAME = {name: provider for provider in PROVIDERS for name in (provider.name, *provider.aliases)}
 
