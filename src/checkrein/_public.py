@@ -51,6 +51,7 @@ from .events import (
     TextDelta,
     ThinkingDelta,
     ToolFinished,
+    ToolNotSent,
     ToolStarted,
     ToolWithheld,
 )
@@ -145,6 +146,7 @@ __all__ = [
     "ToolCall",
     "ToolError",
     "ToolFinished",
+    "ToolNotSent",
     "ToolStarted",
     "ToolWithheld",
     "Usage",

@@ -195,6 +195,14 @@ class ToolFinished(Recorded, frozen=True):
     """How many characters the model saw, if not all."""
 
 
+class ToolNotSent(Recorded, frozen=True):
+    """An approved call could not be sent. It stays approved, and a resume makes it."""
+
+    call_id: str
+    name: str
+    reason: str
+
+
 class RemoteTaskStarted(Recorded, frozen=True):
     """An A2A agent has named the task of a call, so a resumed run can ask after it."""
 

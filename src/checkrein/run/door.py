@@ -3,8 +3,8 @@
 import asyncio
 import time
 
-from ..errors import CheckreinError, did_you_mean
-from ..events import CallWaiting, ToolFinished, ToolStarted
+from ..errors import CallNotSent, CheckreinError, did_you_mean
+from ..events import CallWaiting, ToolFinished, ToolNotSent, ToolStarted
 from ..history import INTERRUPTED
 from ..messages import UNKNOWN_OUTCOME, ToolCall
 from ..tasks import together
@@ -24,12 +24,12 @@ class _Denied(Exception):
 
 
 async def call_tools(run: Run) -> None:
-    stops: list[LimitHit | HandedOver] = []
+    stops: list[LimitHit | HandedOver | CallNotSent] = []
 
     async def make(call: ToolCall) -> None:
         try:
             await _pass_through(run, call)
-        except (LimitHit, HandedOver) as stop:  # From a sub-agent. The others finish, so that none is left in doubt.
+        except (LimitHit, HandedOver, CallNotSent) as stop:  # The others finish, so that none is left in doubt.
             stops.append(stop)
 
     await together([make(call) for call in run.state.calls_to_make])
@@ -59,8 +59,21 @@ async def _pass_through(run: Run, call: ToolCall) -> None:
         if in_doubt:
             return _finish(run, call, Returned(f"{INTERRUPTED} It cannot be made again. {denial}", "unknown"))
         return _finish(run, call, Returned(f"The call was not made. {denial}", "not_run"))
+    except CallNotSent as outage:
+        return _keep_or_drop(run, call, outage, in_doubt=in_doubt)
     except Pause as pause:
         return run.note(CallWaiting(call.id, pause.kind, call.name, call.arguments, pause.message))
+
+
+def _keep_or_drop(run: Run, call: ToolCall, outage: CallNotSent, *, in_doubt: bool) -> None:
+    """An outage must not use up a person's approval, so a saved run stops with the call still open."""
+    if f"{run.id}/{call.id}" in run.state.children:  # It is a sub-agent's call that could not be sent.
+        raise outage
+    if not (run.family.log and (in_doubt or run.state.waiting.is_approved(call.id))):
+        return _finish(run, call, Returned(f"The call was not made. {outage}", "not_run"))
+    if not in_doubt:
+        run.note(ToolNotSent(call.id, call.name, str(outage)))
+    raise CallNotSent(f"The call of {call.name} could not be sent. {outage} Resume the run to make it.")
 
 
 def _confirmed(run: Run, call: ToolCall) -> Returned | None:

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager, nullcontext
 from functools import partial
 from typing import Any
 
-from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied
+from ..errors import CallNotSent, CheckreinError, DefinitionsChanged, EndpointDenied
 from ..events import CANCELLED, LimitReached, RunResumed, Status
 from ..result import Result
 from .ask import ask_model
@@ -67,6 +67,10 @@ async def _run_to_an_end(run: Run) -> None:
         _stop_at_limit(run, hit)
     except (EndpointDenied, DefinitionsChanged) as refusal:
         stop("failed", str(refusal))
+    except CallNotSent as outage:
+        stop("failed", str(outage))
+        if run.parent:  # The parent's call stays open too.
+            raise
     except asyncio.CancelledError:
         stop("cancelled", CANCELLED)
         raise

@@ -93,6 +93,8 @@ class State:
                 self.conversation.add_finished(event)
                 if child := self.children.get(f"{self.started.run_id}/{event.call_id}"):
                     self.calls.unknown |= child.unknown_calls()
+            case e.ToolNotSent():
+                self.started_calls.pop(event.call_id, None)
             case e.RunStarted():
                 self.started = event
                 self.conversation.add_prompt(event.prompt, keep_remarks=not event.guarded)

@@ -53,6 +53,8 @@ class Spans:
             case e.ToolFinished() if finished := self.calls.pop(event.call_id, None):
                 self._add_content(finished, "gen_ai.tool.call.result", event.text[: event.cut_at])
                 _end(finished, None if event.outcome == "ok" else event.outcome)
+            case e.ToolNotSent() if unsent := self.calls.pop(event.call_id, None):
+                _end(unsent, "not_run")
             case e.GuardrailPassed() | e.GuardrailFailed():
                 self.span.add_event("guardrail", {"id": event.id, "passed": isinstance(event, e.GuardrailPassed)})
             case e.RunEnded():

@@ -73,6 +73,9 @@ class Waiting:
             case ToolStarted():  # Leave to retry is good for one attempt.
                 self.resolutions.pop(event.call_id, None)
 
+    def is_approved(self, call_id: str) -> bool:
+        return isinstance(decision := self.decisions.get(call_id), ApprovalDecided) and decision.approved
+
     def is_decided(self, wait: CallWaiting) -> bool:
         if wait.kind == "unknown":
             return wait.call_id in self.resolutions
