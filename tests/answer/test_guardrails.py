@@ -74,9 +74,9 @@ def test_a_bad_guardrail_is_refused_at_setup(rule, words):
 @pytest.mark.parametrize(
     ("actions", "status", "turns", "escalations"),
     [
-        (["retry", "escalate", "fail"], "failed", 1, 0),
-        (["escalate", "retry", "escalate"], "escalated", 1, 2),
-        (["retry"], "failed", 3, 0),
+        (["retry", "escalate", "fail"], "failed", 1, "1"),
+        (["escalate", "retry", "escalate"], "escalated", 1, "02"),
+        (["retry"], "failed", 3, ""),
     ],
 )
 async def test_all_run_and_fail_beats_escalate_beats_retry(actions, status, turns, escalations):
@@ -89,9 +89,7 @@ async def test_all_run_and_fail_beats_escalate_beats_retry(actions, status, turn
         False,
     )
     each_time = [*(("GuardrailFailed", str(n)) for n in range(len(actions))), ("GuardrailPassed", "regex")]
-    assert guardrail_events(result.events) == each_time * turns + [
-        ("GuardrailEscalation", n) for n in "02"[:escalations]
-    ]
+    assert guardrail_events(result.events) == each_time * turns + [("GuardrailEscalation", n) for n in escalations]
     assert "too long" not in json.dumps([result.text, result.reason, result.messages])
 
 
@@ -207,3 +205,9 @@ async def test_a_judge_at_another_provider_has_its_own_key_and_needs_it_before_t
 def test_on_the_mock_a_judge_takes_the_next_reply():
     agent = Agent(Mock(["Rude.", "FAIL", "Kind.", "PASS"]), guardrails=[Judge("Kind?", model="openai")])
     assert agent.run_sync("Go.").output == "Kind."
+
+
+async def test_a_judge_or_check_with_a_timeout_of_none_has_no_limit():
+    rules = [Check(lambda answer: True, timeout=None)]
+    assert [rule.timeout for rule in rules] == [None]
+    assert (await Agent(Mock(["Yes.", "PASS"]), guardrails=rules).run("Go.")).ok

@@ -115,10 +115,10 @@ async def awaits_something_cancelled():
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (raises(KeyError("k")), "KeyError: 'k'"),
+        (raises(KeyError("k")), "The tool raised KeyError."),
         (raises(ToolError("No such order.")), "No such order."),
-        (raises(StopIteration()), "StopIteration"),
-        (raises(SystemExit(3)), "SystemExit"),
+        (raises(StopIteration()), "RuntimeError"),
+        (raises(SystemExit(3)), "RuntimeError"),
         (exits, "SystemExit"),
         (awaits_something_cancelled, "cancelled from within"),
     ],

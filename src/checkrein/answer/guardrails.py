@@ -128,7 +128,8 @@ class Check(Guardrail):
     main_setting = "function"
     type: Literal["check"] = "check"
     function: Callable[[str], Any] = Field(kw_only=False)
-    timeout: Seconds = 30
+    timeout: Seconds | None = 30
+    """In seconds. None is no limit."""
 
     @property
     def name(self) -> str:
@@ -195,9 +196,9 @@ def verdict_of(results: Sequence[tuple[Guardrail, str | None]]) -> Verdict:
         for rule, reason in results
     ]
     failures = tuple(event for event in events if isinstance(event, GuardrailFailed))
+    events += [GuardrailEscalation(it.id, it.kind, it.message) for it in failures if it.on_failure == "escalate"]
     gravest_first: tuple[OnFailure, ...] = ("fail", "escalate", "retry")
     for action in gravest_first:
-        if worst := [failure for failure in failures if failure.on_failure == action]:
-            events += [GuardrailEscalation(one.id, one.kind, one.message) for one in worst if action == "escalate"]
+        if any(failure.on_failure == action for failure in failures):
             return Verdict(action, failures, tuple(events))
     return Verdict("pass", (), tuple(events))

@@ -3,7 +3,6 @@
 import functools
 import inspect
 import logging
-import re
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
@@ -14,11 +13,11 @@ import pydantic_core
 from ..errors import SetupError, ToolError
 from ..hints import for_pydantic
 from ..messages import UNKNOWN_OUTCOME, Media
-from ..preflight.causes import causes_of
 from ..schemas import Schema
 from ..threads import call_user_code
 from ..validation import Options, Seconds, WithoutTitles, explain
 from .base import DEFAULT_TIMEOUT, Action, InvalidArguments, Returned, Tool
+from .outcomes import may_have_taken_effect
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
@@ -27,12 +26,6 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 log = logging.getLogger("checkrein")
-# By name, because each HTTP library has errors of its own.
-_LOST_REPLY = re.compile(
-    r"\w*Timeout(Error|Expired|Exception)?|Connection(Reset|Aborted)Error|BrokenPipeError|\w*Disconnected(Error)?"
-    r"|IncompleteRead(Error)?|ClientOSError|ClientPayloadError|ReadError|WriteError|RemoteProtocolError"
-)
-_NEVER_CONNECTED = re.compile(r"Connect(ion)?Timeout(Error)?|ConnectionRefusedError|ClientConnectorError|gaierror")
 
 
 class FunctionOptions(Options):
@@ -40,7 +33,7 @@ class FunctionOptions(Options):
     description: str | None = None
     ask: bool = False
     idempotent: bool = False
-    timeout: Seconds = DEFAULT_TIMEOUT
+    timeout: Seconds | None = DEFAULT_TIMEOUT
 
 
 class FunctionTool(Generic[P, R]):
@@ -64,7 +57,7 @@ class ToolOptions(typing.TypedDict, total=False):
     description: str
     ask: bool
     idempotent: bool
-    timeout: float
+    timeout: float | None
 
 
 @overload
@@ -78,7 +71,7 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
 
     `ask` has a person approve every call.
     `idempotent` says that a repeat does no harm, so a call whose outcome is unknown may be made again.
-    `timeout` is in seconds. `name` and `description` replace the function's name and docstring.
+    `timeout` is in seconds, or None for no limit. `name` and `description` replace the function's name and docstring.
     """
     if function is None:
         return functools.partial(tool, **options)
@@ -120,17 +113,18 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         raise SetupError(f"The parameters of the tool {name} cannot be described in JSON: {reason}") from None
     schema.pop("title", None)
 
-    def prepare(arguments: dict[str, Any]) -> Action:
+    def validated(arguments: dict[str, Any]) -> dict[str, Any]:
         try:
             # From JSON, so that strict types take their JSON forms, and the function gets a copy of its own.
             values = model.model_validate_json(pydantic_core.to_json(arguments)).__dict__.values()
         except pydantic.ValidationError as error:
             raise InvalidArguments(" ".join(words for _, words in explain(error))) from None
-        pairs = list(zip(parameters, values, strict=True))
-        args = [value for parameter, value in pairs if parameter.kind is parameter.POSITIONAL_ONLY]
-        return functools.partial(
-            _call, function, args, {parameter.name: value for parameter, value in pairs[len(args) :]}
-        )
+        return {parameter.name: value for parameter, value in zip(parameters, values, strict=True)}
+
+    def prepare(arguments: dict[str, Any]) -> Action:
+        kwargs = validated(arguments)
+        args = [kwargs.pop(parameter.name) for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
+        return functools.partial(_call, name, function, args, kwargs)
 
     return Tool(
         name,
@@ -138,6 +132,7 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         schema,
         checker=checker,
         prepare=prepare,
+        validated=validated,
         timeout=options.timeout,
         idempotent=options.idempotent,
         ask=options.ask,
@@ -172,22 +167,18 @@ def _arguments_model(name: str, parameters: list[inspect.Parameter]) -> type[pyd
     return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
 
 
-async def _call(function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Returned:
+async def _call(name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Returned:
     try:
         return _returned(await call_user_code(function, *args, **kwargs))
-    except ToolError as error:
-        return Returned(str(error), "error")
     except (Exception, SystemExit) as error:
-        log.debug("A tool raised.", exc_info=True)
-        said = f"The tool raised {type(error).__name__}: {error}"
-        if _lost_its_reply(error):
+        if isinstance(error, ToolError):
+            said = str(error)
+        else:  # Its text may hold what the model must not see, such as another customer's row.
+            log.exception("The tool %s raised %s.", name, type(error).__name__)
+            said = f"The tool raised {type(error).__name__}."
+        if may_have_taken_effect(error):
             return Returned(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
         return Returned(said, "error")
-
-
-def _lost_its_reply(error: BaseException) -> bool:
-    names = [kind.__name__ for link in causes_of(error) for kind in type(link).__mro__]
-    return any(map(_LOST_REPLY.fullmatch, names)) and not any(map(_NEVER_CONNECTED.fullmatch, names))
 
 
 def _plain(value: Any) -> Any:
