@@ -9,6 +9,8 @@ from .providers.portable import digest
 if TYPE_CHECKING:
     from .run.plan import Plan
 
+_FIRST_LIMITS = ("max_turns", "max_tokens", "max_cost_usd", "max_duration_secs")
+
 
 def identify(plan: "Plan") -> dict[str, str]:
     """A digest of each part, so that a conflict can say which differs."""
@@ -33,7 +35,11 @@ def safeguards(plan: "Plan") -> dict[str, str]:
         sorted(tool.name for tool in tools if tool.ask),
         {it.name: getattr(it.settings, "ask", ()) for it in servers},
     ]
-    return _digests({"set of limits": [plan.settings.limits.model_dump(), plan.settings.turn_limit], "`ask`": asking})
+    # Runs that format 1 queued hashed its four limits, each as 0 when unset, and no other.
+    limits = {name: value for name, value in plan.settings.limits.model_dump().items() if value is not None}
+    nothing_to_spend = sorted(name for name in _FIRST_LIMITS if limits.get(name) == 0)
+    parts = [dict.fromkeys(_FIRST_LIMITS, 0) | limits, plan.settings.turn_limit]
+    return _digests({"set of limits": parts + nothing_to_spend, "`ask`": asking})
 
 
 def _digests(parts: dict[str, Any]) -> dict[str, str]:

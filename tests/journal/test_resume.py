@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import threading
 import time
 
 import pytest
@@ -24,7 +25,8 @@ from checkrein import (
     tool,
 )
 from checkrein.events import ApprovalDecided, CallResolved, RunStarted, SubAgentEvent
-from checkrein.journal.database import Database
+from checkrein.journal import saved
+from checkrein.journal.database import Database, open_database
 from checkrein.messages import user_message
 from checkrein.run.state import fold
 from tests.support.journals import everything_in, sql
@@ -285,3 +287,17 @@ def test_the_wait_for_a_decision_after_a_crash_is_not_running_time():
     started = RunStarted("r", "mock", user_message("Go."), at=0)
     below = SubAgentEvent("r/a", CallResolved("b", "retry", None, at=900), at=900)
     assert fold([started, ApprovalDecided("c", True, at=500), below]).seconds == 0
+
+
+async def test_a_long_chat_is_read_in_a_few_transactions_and_folded_on_another_thread(journal, monkeypatch):
+    monkeypatch.setattr("checkrein.journal.store._SENDS_AT_ONCE", 9)
+    agent = Agent(Mock([f"Answer {n}. " * 500 for n in range(30)]), journal=journal)
+    async with agent, open_database(agent._journal) as database:
+        chat = agent.chat(id="c")
+        for n in range(30):
+            last = await chat.send(f"Question {n}.")
+        reads, threads, read = [], set(), database.read
+        monkeypatch.setattr(database, "read", lambda work: reads.append(work) or read(work))
+        monkeypatch.setattr(saved, "fold", lambda *given: threads.add(threading.current_thread().name) or fold(*given))
+        state = await saved.load(database, last.run_id)
+    assert (state.result().messages, len(reads), threads) == (last.messages, 3, {"checkrein-call"})

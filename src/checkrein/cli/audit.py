@@ -63,7 +63,7 @@ def _examined(db: Sql, run_id: str) -> tuple[dict[str, Any], store.Record, State
     if not (record.events or record.broken):
         raise SetupError(f"The run {run_id!r} is {about['status']}, and has no events yet.")
     # A damaged run is the one to look at, but its events may not fold.
-    return about, record, None if record.broken else saved.state_after(db, record.events)
+    return about, record, None if record.broken else saved.load_state(db, run_id)
 
 
 def verify(run_id: str, journal: str | None) -> int:

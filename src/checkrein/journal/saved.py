@@ -1,5 +1,7 @@
 """Saved runs as states: loading one, summing one up, and recording a person's decision on one."""
 
+import asyncio
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,24 +10,40 @@ from ..events import ApprovalDecided, CallResolved, QuestionAnswered, Recorded, 
 from ..redaction import Secrets
 from ..run.state import State, fold
 from ..run.waits import Wait
+from ..threads import in_thread
 from . import codec, store
 from .address import Address
-from .database import open_database
+from .database import Database, open_database
 from .engine import Sql
 from .log import hold_run
 
 DEFAULT_LEASE = 30.0
 
 
+async def load(database: Database, run_id: str) -> State:
+    """A saved run's state. A long chat holds up neither the event loop nor other runs' commits."""
+    loop = asyncio.get_running_loop()
+
+    async def read(last: str) -> store.Page:
+        return await database.read(partial(store.page_ending_at, run_id=last))
+
+    first = await read(run_id)
+    return await in_thread(
+        lambda: _folded(run_id, first, lambda last: asyncio.run_coroutine_threadsafe(read(last), loop).result())
+    )
+
+
 def load_state(db: Sql, run_id: str) -> State:
-    return state_after(db, store.load(db, run_id))
+    """As `load`, inside a transaction that is already open."""
+    return _folded(run_id, store.page_ending_at(db, run_id), partial(store.page_ending_at, db))
 
 
-def state_after(db: Sql, own: list[Recorded]) -> State:
+def _folded(run_id: str, page: store.Page, page_ending_at: Callable[[str], store.Page]) -> State:
     """A chat's send stores only what is new, so the sends before it are folded first."""
-    chain = [own]
-    while chain[-1] and isinstance(started := chain[-1][0], RunStarted) and started.after:
-        chain.append(store.load(db, started.after.run_id)[: started.after.events])
+    chain = [page.events(run_id)]
+    while chain[-1] and isinstance(started := chain[-1][0], RunStarted) and (before := started.after):
+        page = page if before.run_id in page.runs else page_ending_at(before.run_id)
+        chain.append(page.events(before.run_id)[: before.events])
     state = None
     for events in reversed(chain):
         state = fold(events, state)
@@ -35,7 +53,7 @@ def state_after(db: Sql, own: list[Recorded]) -> State:
 
 async def read_state(journal: Address, run_id: str) -> State:
     async with open_database(journal, create=False) as database:
-        state = await database.read(partial(load_state, run_id=run_id))
+        state = await load(database, run_id)
     if not state.events:
         raise SetupError(f"The run {run_id!r} has no events yet.")
     return state
@@ -88,7 +106,7 @@ async def _record(
 ) -> Wait:
     """Add a decision to the run. It names one call, whose arguments are already on the record and cannot change."""
     async with open_database(journal, create=False) as database, hold_run(database, run_id, DEFAULT_LEASE) as log:
-        state = await database.read(partial(load_state, run_id=run_id))
+        state = await load(database, run_id)
         wait = _chosen(state.waits(decided=True) if log else [], run_id, call, kinds)
         assert log
         *above, call_id = wait.call.split("/")

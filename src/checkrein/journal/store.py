@@ -1,9 +1,10 @@
 """Reading the journal, in SQL that both databases speak. Each function runs inside a transaction."""
 
 import re
-from collections.abc import Iterator
-from functools import cache
-from itertools import islice
+from collections.abc import Callable, Iterator, Sized
+from functools import cache, partial
+from itertools import groupby, islice
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +16,7 @@ from .engine import Sql
 from .holder import is_dead
 
 LONGEST_ID = 200
+_SENDS_AT_ONCE = 100
 _SUMMARY = ("id", "status", "created", "updated", "model", "prompt", "turns", "tokens", "cost_usd", "chat", "agent")
 _COLUMNS = ", ".join([*_SUMMARY, "is_final, events, last_hash, holder, lease, held_until, task_queue"])
 
@@ -23,6 +25,24 @@ class Record(NamedTuple):
     events: list[Recorded]
     broken: str | None
     """Where the hash chain first fails, in words."""
+
+    def whole(self, run_id: str) -> list[Recorded]:
+        """The events. A broken chain is refused: a lost event could mean a repeated effect."""
+        if self.broken:
+            raise JournalError(f"The record of the run {run_id!r} is damaged. {self.broken}")
+        return self.events
+
+
+class Page(NamedTuple):
+    """Some runs as they are stored. Decoding them needs no database, so any thread can do it."""
+
+    runs: dict[str, Any]
+    rows: dict[str, list[Any]]
+    blobs: dict[str, Any]
+
+    def events(self, run_id: str) -> list[Recorded]:
+        """The events of one of the runs, checked against their chain."""
+        return _decoded(self.runs[run_id], self.rows.get(run_id, []), self.blobs.get).whole(run_id)
 
 
 def checked_id(name: str) -> str:
@@ -48,25 +68,59 @@ def is_held(db: Sql, run: Any) -> bool:
 
 
 def load(db: Sql, run_id: str, after: int = 0) -> list[Recorded]:
-    """A run's events past the first `after`. A broken chain is refused: a lost event could mean a repeated effect."""
-    events, broken = examine(db, run_id, after)
-    if broken:
-        raise JournalError(f"The record of the run {run_id!r} is damaged. {broken}")
-    return events
+    """A run's events past the first `after`."""
+    return examine(db, run_id, after).whole(run_id)
 
 
 def examine(db: Sql, run_id: str, after: int = 0) -> Record:
     """The events that can be read, whether or not their chain holds."""
-    run, events = row_of(db, run_id), []
+    run = row_of(db, run_id)
     query = "SELECT number, body, hash FROM events WHERE run = ? AND number >= ? ORDER BY number"
-    rows = db.execute(query, (run_id, after)).fetchall()
+    return _decoded(run, db.execute(query, (run_id, after)).fetchall(), partial(_blob, db), after)
+
+
+def first_event(db: Sql, run_id: str) -> Recorded:
+    """A run's first event, without reading the others."""
+    rows = db.execute("SELECT number, body, hash FROM events WHERE run = ? AND number = 1", (run_id,)).fetchall()
+    start = {"id": run_id, "events": 1, "last_hash": rows[0]["hash"] if rows else ""}
+    return _decoded(start, rows, partial(_blob, db)).whole(run_id)[0]
+
+
+def page_ending_at(db: Sql, run_id: str) -> Page:
+    """A run and, if it is a chat's send, some of the sends before it, in the same few queries."""
+    runs = [row_of(db, run_id)]
+    if chat := runs[0]["chat"]:
+        query = """SELECT id, events, last_hash FROM runs
+            WHERE chat = ? AND rowid < (SELECT rowid FROM runs WHERE id = ?) ORDER BY rowid DESC LIMIT ?"""
+        runs += db.execute(query, (chat, run_id, _SENDS_AT_ONCE)).fetchall()
+    ids = [run["id"] for run in runs]
+    events = f"SELECT run, number, body, hash FROM events WHERE run IN ({places(ids)}) ORDER BY run, number"
+    blobs = f"SELECT hash, data FROM blobs WHERE hash IN (SELECT hash FROM blob_uses WHERE run IN ({places(ids)}))"
+    return Page(
+        dict(zip(ids, runs, strict=True)),
+        {run: list(rows) for run, rows in groupby(db.execute(events, ids).fetchall(), itemgetter("run"))},
+        {row["hash"]: row["data"] for row in db.execute(blobs, ids).fetchall()},
+    )
+
+
+def places(values: Sized) -> str:
+    """The placeholders for a list of values."""
+    return ", ".join("?" * len(values))
+
+
+def _blob(db: Sql, name: str) -> Any:
+    found = db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()
+    return found and found["data"]
+
+
+def _decoded(run: Any, rows: list[Any], find_blob: Callable[[str], Any], after: int = 0) -> Record:
+    run_id, events = run["id"], []
     previous, number = rows.pop(0)["hash"] if after and rows else "", after
     problems = []
 
     @cache
     def blob(name: str) -> bytes:
-        found = db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()
-        if codec.digest(data := _bytes(found["data"]) if found else b"") != name:
+        if codec.digest(data := _bytes(find_blob(name) or b"")) != name:
             problems.append(f"Event {number}{_kind_of(body)} has a large value that does not match its hash.")
         return data
 

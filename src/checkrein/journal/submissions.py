@@ -10,7 +10,7 @@ from ..run.state import State, fold
 from . import codec
 from .engine import Sql
 from .saved import load_state
-from .store import checked_id, find, load, row_of
+from .store import checked_id, find, first_event, row_of
 
 
 class Assignment(NamedTuple):
@@ -72,7 +72,7 @@ def assignment(db: Sql, run_id: str) -> Assignment | None:
 def started(db: Sql, run_id: str) -> RunStarted | None:
     """The run's first event or, while it is queued, as much of it as its submitter knew."""
     if row_of(db, run_id)["events"]:
-        return first if isinstance(first := load(db, run_id)[0], RunStarted) else None
+        return first if isinstance(first := first_event(db, run_id), RunStarted) else None
     (row,) = db.execute("SELECT submitted FROM runs WHERE id = ?", (run_id,))
     return msgspec.json.decode(row["submitted"], type=RunStarted) if row["submitted"] else None
 

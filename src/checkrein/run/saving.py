@@ -13,7 +13,7 @@ from ..journal import submissions
 from ..journal.database import open_database
 from ..journal.log import hold_run
 from ..journal.origin import loading_agent
-from ..journal.saved import load_state, summarise
+from ..journal.saved import load, summarise
 from .context import Run, checked_prompt
 from .for_whom import checked_context
 from .scripts import wind_scripts
@@ -32,7 +32,7 @@ async def saved_in_journal(run: Run) -> AsyncIterator[None]:
         hold_run(database, run.id, run.plan.settings.lease_seconds, run.start if is_new else None) as log,
     ):
         if not log or log.lease.events:
-            saved = await database.read(partial(load_state, run_id=run.id))
+            saved = await load(database, run.id)
             _refuse_another(run, saved.started)
             run.state = saved
             wind_scripts(run)

@@ -17,7 +17,7 @@ from ..journal import store
 from ..journal.address import Address
 from ..journal.database import Database, open_database
 from ..journal.engine import Sql
-from ..journal.saved import load_state
+from ..journal.saved import load
 from ..journal.submissions import state_of
 from ..result import OutputT, Result, RunFinished
 from ..run.state import State
@@ -101,7 +101,7 @@ class RemoteStream(Generic[OutputT]):
         self.result = self._conclude(state) if state.ended else None
 
     async def _tail(self, database: Database, begun: Begun) -> AsyncGenerator[Event]:
-        state = await database.read(partial(load_state, run_id=self.run_id))
+        state = await load(database, self.run_id)
         fresh, pause, is_held, is_over = state.events[begun.seen :], _SHORTEST_WAIT, True, False
         status, has_closed = "", False
         ending = asyncio.create_task(_failure_of(begun.workflow))

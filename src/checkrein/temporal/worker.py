@@ -21,7 +21,7 @@ from ..errors import CheckreinError, RunBusy, SetupError, did_you_mean
 from ..events import ModelResponded, RunEnded, ToolFinished, ToolStarted
 from ..journal import store, submissions, writes
 from ..journal.database import Database, open_database
-from ..journal.saved import load_state
+from ..journal.saved import load
 from ..messages import NO_PROMPT
 from ..run.context import Run
 from ..run.loop import execute
@@ -180,7 +180,7 @@ async def _advance(run: Run, database: Database) -> str:
         raise SetupError(
             f"The worker's journal, {database.address}, has no run {run.id!r}. Give both the same journal."
         )
-    state = await database.read(partial(load_state, run_id=run.id))
+    state = await load(database, run.id)
     if state.awaits_person:  # Looking adds nothing to the record, and does not keep anyone from deciding.
         return "paused"
     if activity.info().attempt > _MOST_CRASHES and (name := _deadly_tool(state)):
