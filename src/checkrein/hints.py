@@ -1,12 +1,14 @@
-"""Type hints in the form that pydantic takes."""
+"""Reads type hints: in the form that pydantic takes, and for the text that describes them."""
 
 import functools
+import inspect
 import operator
 import sys
 import types
 import typing
 from typing import Any
 
+import pydantic
 import typing_extensions
 
 
@@ -30,3 +32,24 @@ def for_pydantic(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
     if origin is types.UnionType:
         return functools.reduce(operator.or_, converted)
     return origin[converted if len(converted) > 1 else converted[0]]
+
+
+def annotated_text(hint: Any, aliases_seen: tuple[Any, ...] = ()) -> str:
+    """The strings and `Doc`s in a hint's `Annotated`, however deep in unions, containers and aliases."""
+    if type(hint).__name__ == "TypeAliasType":
+        return "" if hint in aliases_seen else annotated_text(hint.__value__, (*aliases_seen, hint))
+    notes = [getattr(note, "documentation", note) for note in getattr(hint, "__metadata__", ())]
+    arguments = [hint.__origin__] if notes else typing.get_args(hint)
+    texts = [*(annotated_text(it, aliases_seen) for it in arguments), *(it for it in notes if isinstance(it, str))]
+    return " ".join(dict.fromkeys(filter(None, map(inspect.cleandoc, texts))))
+
+
+def field_hints(cls: Any) -> dict[str, Any]:
+    """The hint of each field of a model, dataclass or TypedDict, with its `Annotated`."""
+    fields: dict[str, pydantic.fields.FieldInfo] | None = getattr(cls, "__pydantic_fields__", None)
+    if fields is not None:
+        return {name: field.rebuild_annotation() for name, field in fields.items()}
+    try:
+        return typing.get_type_hints(cls, include_extras=True)
+    except (NameError, TypeError):  # Pydantic can resolve the names of a local scope, and `typing` cannot.
+        return dict(getattr(cls, "__annotations__", {}))

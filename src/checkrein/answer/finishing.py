@@ -9,7 +9,7 @@ from ..providers.model import ToolSpec
 from ..schemas import Schema
 from .completion import Completion
 from .instructions import how_to_finish
-from .output import InvalidAnswer, OutputType
+from .output import InvalidAnswer, OutputType, nested
 
 _SIGNAL_FIELDS = {
     "result": {},
@@ -40,6 +40,7 @@ class Finishing:
         self.completion = completion
         self._output = output
         self._envelope: Schema | None = None
+        self._shown: dict[str, Any] = {}
         self.tool: ToolSpec | None = None
         if complete_named or completion.mode == "explicit" or completion.model_fields_set & {"confidence", "signal"}:
             fields = completion.signal.fields
@@ -56,9 +57,20 @@ class Finishing:
         required = list(dict.fromkeys(["result", *required]))
         envelope = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
         self._envelope = Schema(envelope, quote_values=False)
-        result, definitions = self._output.nested("result") if self._output else ({"type": "string"}, {})
-        shown = {"properties": properties | {"result": result}, "required": list(dict.fromkeys([*required, *wanted]))}
-        self.tool = ToolSpec(name, "Give the final result. This ends the task.", envelope | shown | definitions)
+        self._shown = envelope | {"required": list(dict.fromkeys([*required, *wanted]))}
+        schema = self._around(self._output.schema if self._output else {"type": "string"})
+        self.tool = ToolSpec(name, "Give the final result. This ends the task.", schema)
+
+    def _around(self, schema: dict[str, Any]) -> dict[str, Any]:
+        result, definitions = nested(schema, "result")
+        return self._shown | {"properties": self._shown["properties"] | {"result": result}} | definitions
+
+    @property
+    def bare_schema(self) -> dict[str, Any] | None:
+        """The tool's schema without the text of `Annotated`, which is no part of a saved run's identity."""
+        if not self._output:
+            return self.tool.schema if self.tool else None
+        return self._around(self._output.bare_schema) if self._envelope else self._output.bare_schema
 
     @property
     def can_reject(self) -> bool:

@@ -4,13 +4,11 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-import msgspec
 import pydantic
 
 from ..errors import SetupError
-from ..hints import for_pydantic
 from ..schemas import Schema, parse_json, refuse_miscased
-from ..validation import WithoutTitles, explain
+from ..typed import InvalidValue, TypeChecker
 
 _FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*[ \t]*\r?$", re.MULTILINE)
 
@@ -35,29 +33,33 @@ class OutputType:
     """A pydantic model, dataclass, TypedDict or other type, or a JSON Schema."""
 
     def __init__(self, given: Any) -> None:
+        self._checker: Schema | TypeChecker
         try:
-            self._adapter = None if isinstance(given, Mapping) else pydantic.TypeAdapter[Any](for_pydantic(given))
-            self.schema = (
-                self._adapter.json_schema(schema_generator=WithoutTitles) if self._adapter else _schema_in(given)
-            )
-            # A type's own validators check its formats.
-            self._checker = Schema(self.schema, quote_values=False, check_formats=not self._adapter)
+            if isinstance(given, Mapping):
+                self.schema = _schema_in(given)
+                self._checker = self._as_shown = Schema(self.schema, quote_values=False, check_formats=True)
+            else:
+                self._checker = TypeChecker(given, quote_values=False)
+                self.schema, self._as_shown = self._checker.schema, self._checker.as_shown
         except (pydantic.PydanticUserError, NameError, TypeError, ValueError, RecursionError) as error:
             reason = str(error).splitlines()[0]
             raise SetupError(
                 f"output is not a type or JSON Schema that can be checked: {reason}", setting=("output",)
             ) from None
 
+    @property
+    def bare_schema(self) -> dict[str, Any]:
+        """The schema without the text of `Annotated`."""
+        return self._checker.bare_schema if isinstance(self._checker, TypeChecker) else self.schema
+
     def validate(self, value: Any) -> Any:
         """The caller's type for a JSON value."""
         if problems := self._checker.problems(value):
             raise InvalidAnswer("; ".join(problems) + ".")
         try:
-            return self._adapter.validate_json(msgspec.json.encode(value)) if self._adapter else value
-        except pydantic.ValidationError as error:
-            raise InvalidAnswer(" ".join(words for _, words in explain(error))) from None
-        except Exception as error:
-            raise InvalidAnswer(f"It could not be checked: {type(error).__name__}.") from error
+            return self._checker.convert(value) if isinstance(self._checker, TypeChecker) else value
+        except InvalidValue as error:
+            raise InvalidAnswer(str(error)) from None
 
     def read_text(self, text: str) -> Any:
         """The JSON value of a plain reply: the whole of it, or its only fenced block."""
@@ -67,24 +69,25 @@ class OutputType:
                 value = parse_json(candidate)
             except ValueError:
                 continue
-            if self._checker.accepts(value) or not self._checker.accepts(text.strip()):
+            if self._as_shown.accepts(value) or not self._as_shown.accepts(text.strip()):
                 return value
-        if not self._checker.accepts(text.strip()):
+        if self.schema.get("type") == "object" or self._checker.problems(text.strip()):
             raise InvalidAnswer("The reply is not JSON.")
-        return text.strip()  # The schema asks for a string.
+        return text.strip()  # The type takes a string.
 
-    def nested(self, under: str) -> tuple[dict[str, Any], dict[str, Any]]:
-        """The schema as a property of another, and the definitions that must move up to that one's root."""
 
-        def repoint(node: Any) -> Any:
-            if isinstance(node, list):
-                return [repoint(item) for item in node]
-            if not isinstance(node, dict):
-                return node
-            copy = {key: repoint(child) for key, child in node.items()}
-            if re.match(r"#($|/(?!\$defs/|definitions/))", str(node.get("$ref"))):
-                copy["$ref"] = f"#/properties/{under}{node['$ref'][1:]}"
-            return copy
+def nested(schema: dict[str, Any], under: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The schema as a property of another, and the definitions that must move up to that one's root."""
 
-        schema = repoint({key: value for key, value in self.schema.items() if key not in ("$schema", "$id")})
-        return schema, {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}
+    def repoint(node: Any) -> Any:
+        if isinstance(node, list):
+            return [repoint(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        copy = {key: repoint(child) for key, child in node.items()}
+        if re.match(r"#($|/(?!\$defs/|definitions/))", str(node.get("$ref"))):
+            copy["$ref"] = f"#/properties/{under}{node['$ref'][1:]}"
+        return copy
+
+    schema = repoint({key: value for key, value in schema.items() if key not in ("$schema", "$id")})
+    return schema, {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}

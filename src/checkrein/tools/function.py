@@ -8,16 +8,16 @@ from collections.abc import Callable
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
 import pydantic
-import pydantic_core
 
 from ..errors import SetupError, ToolError
 from ..hints import for_pydantic
-from ..messages import UNKNOWN_OUTCOME, Media
-from ..schemas import Schema
-from ..threads import call_user_code
-from ..validation import Options, Seconds, WithoutTitles, explain
+from ..messages import UNKNOWN_OUTCOME
+from ..threads import call_user_code, in_thread
+from ..typed import InvalidValue, TypeChecker
+from ..validation import Options, Seconds
 from .base import DEFAULT_TIMEOUT, Action, InvalidArguments, Returned, Tool
 from .outcomes import may_have_taken_effect
+from .results import as_returned
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
@@ -105,20 +105,16 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         raise SetupError(f"The tool {name} is a generator. Make it return its result.")
     try:
         parameters = _parameters(function, partials)
-        model = _arguments_model(name, parameters)
-        schema = model.model_json_schema(schema_generator=WithoutTitles)
-        checker = Schema(schema)
+        checker = TypeChecker(_arguments_model(name, parameters), titled=False)
     except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
         reason = str(error).splitlines()[0].partition(". Set `arbitrary")[0]
         raise SetupError(f"The parameters of the tool {name} cannot be described in JSON: {reason}") from None
-    schema.pop("title", None)
 
     def validated(arguments: dict[str, Any]) -> dict[str, Any]:
         try:
-            # From JSON, so that strict types take their JSON forms, and the function gets a copy of its own.
-            values = model.model_validate_json(pydantic_core.to_json(arguments)).__dict__.values()
-        except pydantic.ValidationError as error:
-            raise InvalidArguments(" ".join(words for _, words in explain(error))) from None
+            values = checker.convert(arguments).__dict__.values()
+        except InvalidValue as error:
+            raise InvalidArguments(str(error)) from None
         return {parameter.name: value for parameter, value in zip(parameters, values, strict=True)}
 
     def prepare(arguments: dict[str, Any]) -> Action:
@@ -129,7 +125,7 @@ def function_tool(given: Callable[..., Any]) -> Tool:
     return Tool(
         name,
         options.description or inspect.getdoc(inner) or "",
-        schema,
+        checker.schema,
         checker=checker,
         prepare=prepare,
         validated=validated,
@@ -162,14 +158,23 @@ def _arguments_model(name: str, parameters: list[inspect.Parameter]) -> type[pyd
     # Fields get neutral names, since a parameter may be called `schema`, `copy` or `_id`.
     fields: dict[str, Any] = {}
     for number, parameter in enumerate(parameters):
-        annotation, default = Annotated[parameter.annotation, pydantic.Field(alias=parameter.name)], parameter.default
+        annotation, default = Annotated[parameter.annotation, _named(parameter)], parameter.default
         fields[f"field_{number}"] = (annotation, ... if default is parameter.empty else default)
     return pydantic.create_model(name, __config__=pydantic.ConfigDict(extra="forbid"), **fields)
 
 
+def _named(parameter: inspect.Parameter) -> Any:
+    """The model is shown the parameter's own name. An alias in its `Annotated` is taken as well."""
+    notes = getattr(parameter.annotation, "__metadata__", ())
+    aliases = [alias for note in notes if (alias := getattr(note, "validation_alias", None))]
+    others = [choice for alias in aliases for choice in getattr(alias, "choices", [alias])]
+    choices = pydantic.AliasChoices(parameter.name, *others) if others else None
+    return pydantic.Field(alias=parameter.name, validation_alias=choices)
+
+
 async def _call(name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Returned:
     try:
-        return _returned(await call_user_code(function, *args, **kwargs))
+        value = await call_user_code(function, *args, **kwargs)
     except (Exception, SystemExit) as error:
         if isinstance(error, ToolError):
             said = str(error)
@@ -179,19 +184,6 @@ async def _call(name: str, function: Callable[..., Any], args: list[Any], kwargs
         if may_have_taken_effect(error):
             return Returned(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
         return Returned(said, "error")
-
-
-def _plain(value: Any) -> Any:
-    return dict(value) if hasattr(value, "keys") else str(value)  # As a database's row has.
-
-
-def _returned(value: Any) -> Returned:
-    if isinstance(value, str):
-        return Returned(value)
-    items = value if isinstance(value, list | tuple) else [value]
-    if media := tuple(item for item in items if isinstance(item, Media)):
-        return Returned("\n".join(_returned(item).text for item in items if not isinstance(item, Media)), media=media)
-    try:
-        return Returned(pydantic_core.to_json(value, fallback=_plain).decode())
-    except pydantic_core.PydanticSerializationError:  # The call worked, so it must not be reported as failed.
-        return Returned(repr(value))
+    if hasattr(type(value), "shape"):  # A large array or table would stall every other run.
+        return await in_thread(functools.partial(as_returned, value))
+    return as_returned(value)
