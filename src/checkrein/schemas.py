@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
@@ -41,18 +42,24 @@ class Schema:
     """A compiled schema. Raises `ValueError` if it is not one, or refers to another document."""
 
     def __init__(self, schema: dict[str, Any], *, quote_values: bool = True, check_formats: bool = False) -> None:
-        self._schema = schema
         self._mask = None if quote_values else "the value"
         self._check_formats = check_formats
         try:
             text = msgspec.json.encode(schema).decode()
             if sum(text.count(f'"{key}":') for key in _REFERENCES) > MOST_REFERENCES:
                 raise ValueError(f"it has over {MOST_REFERENCES:,} references")
-            self.accepts = jsonschema_rs.validator_for(schema, offline=True, validate_formats=check_formats).is_valid
+            try:
+                self._compile(schema)
+            except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError):
+                self._compile(_in_one_draft(schema))
         except jsonschema_rs.ValidationError as error:
             raise ValueError(_describe(error)) from None
         except (jsonschema_rs.ReferencingError, RecursionError, TypeError) as error:
             raise ValueError(str(error)) from None
+
+    def _compile(self, schema: dict[str, Any]) -> None:
+        self._schema = schema
+        self.accepts = jsonschema_rs.validator_for(schema, offline=True, validate_formats=self._check_formats).is_valid
 
     def problems(self, value: Any) -> list[str]:
         if self.accepts(value):
@@ -94,6 +101,38 @@ def refuse_miscased(node: Any) -> None:
             refuse_miscased(child)
 
 
+def _in_one_draft(schema: dict[str, Any]) -> dict[str, Any]:
+    """The meaning of a schema that has the keywords of an older draft, and names another draft or none."""
+    copy: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
+    needs_draft_7 = False
+    for node in _subschemas(copy):
+        _number_the_bounds(node)
+        if "json-schema.org/" in str(node.get("$schema")):
+            del node["$schema"]
+        needs_draft_7 |= isinstance(node.get("items"), list) or str(node.get("$id")).startswith("#")
+    return {"$schema": "http://json-schema.org/draft-07/schema#"} | copy if needs_draft_7 else copy
+
+
+def _subschemas(node: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _subschemas(item)
+    elif isinstance(node, dict):
+        yield node
+        for key, child in node.items():
+            if key in (*HOLD_NAMED_SCHEMAS, "dependencies") and isinstance(child, dict):
+                yield from _subschemas([*child.values()])
+            elif key in (*HOLD_SCHEMAS, "additionalItems", "contains", "propertyNames"):
+                yield from _subschemas(child)
+
+
+def _number_the_bounds(node: dict[str, Any]) -> None:
+    """In draft 4, `exclusiveMinimum` is a flag on `minimum`. In every later draft, it is the number itself."""
+    for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
+            node[flag] = node.pop(bound)
+
+
 def _metered(node: Any) -> Any:
     """The same schema, except that a reference that fails is looked into only while `x-affordable` passes."""
     if isinstance(node, list | tuple):
@@ -101,6 +140,7 @@ def _metered(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     copy = {key: _metered(child) for key, child in node.items()}
+    _number_the_bounds(copy)
     if isinstance(draft := copy.get("$schema"), str):
         copy["$schema"] = re.sub("draft-0[46]", "draft-07", draft)  # The first that has `if`.
     for key in _REFERENCES:
