@@ -53,12 +53,23 @@ def stdin_text(read: Callable[[int], bytes]) -> str:
     return as_text(content, "stdin")
 
 
-def read_json(path: Path, limit: int = LARGEST_FILE) -> Any:
+def read_json(path: Path, limit: int = LARGEST_FILE, *, from_editor: bool = False) -> Any:
+    """`from_editor` allows the comments and last commas that editors allow in their settings."""
     content = read_limited(path, limit)
     try:
+        if from_editor:
+            import jsonc  # type: ignore[import-untyped]
+
+            return jsonc.loads(content.decode(json.detect_encoding(content)))
         return json.loads(content)
     except json.JSONDecodeError as error:
-        advice = "JSON allows no comments, last commas or ``` fences." if error.doc.strip() else "The file is empty."
+        advice = "JSON allows no comments, last commas or ``` fences."
+        if not error.doc.strip():
+            advice = "The file is empty."
+        elif "escape" in error.msg:
+            advice = "Write each backslash twice."
+        elif from_editor:  # Its comments and last commas, and the line ends within them, are not counted.
+            advice = "The mistake is on that line or further down."
         raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
     except UnicodeDecodeError:
         raise SetupError(f"{path}: The file is not UTF-8 text. Save it as UTF-8.") from None

@@ -2,6 +2,8 @@
 
 import json
 import re
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
@@ -10,21 +12,26 @@ from typing import Any
 from ..errors import SetupError
 from ..reading import read_json
 from ..redaction import SHORTEST_SECRET, command_secrets, sounds_secret, well_formed
+from .editor_variables import EditorVariables, variable_name
 
 MOST_SECRETS = 100
 _TOKEN_LIKE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.=+-]{20,}")
+_SECTIONS = ("mcpservers", "servers", "mcp.servers", "context_servers")
+# Where VS Code's settings, workspaces and dev containers keep a section.
+_AROUND = ("mcp", "settings", "customizations", "vscode")
+_ADDRESSES = ("url", "serverurl", "httpurl")
 _READ = {
     "command",
     "args",
     "env",
     "cwd",
-    "url",
-    "serverurl",
-    "httpurl",
+    *_ADDRESSES,
     "headers",
     "type",
     "transport",
     "disabled",
+    "enabled",
+    "envfile",
     "autoapprove",
     "alwaysallow",
 }
@@ -38,19 +45,19 @@ class Imported:
 
 
 def import_servers(path: Path) -> Imported:
-    top = _lowered(read_json(path))
-    entries = top.get("mcpservers") or top.get("servers")
-    if not isinstance(entries, dict):
-        raise SetupError(f"{path}: The file has no servers under `mcpServers`.")
+    if not (found := _section_in(read_json(path, from_editor=True))):
+        raise SetupError(f"{path}: The file has no servers under `mcpServers` or `servers`.")
+    entries, inputs = found
     imported = Imported()
-    for name, entry in entries.items():
-        entry = _lowered(entry)
-        if entry.get("disabled") is True:
+    variables = EditorVariables(path, inputs, imported.notes)
+    for name, written in entries.items():
+        entry = _in_one_form(_lowered(written))
+        if entry.get("disabled") is True or entry.get("enabled") is False:
             imported.notes.append(f"{name} is disabled, and was left out.")
         elif str(entry.get("type") or entry.get("transport")).lower() in ("sse", "websocket", "ws"):
             imported.notes.append(f"{name} was left out: only stdio and streamable HTTP are supported.")
         else:
-            imported.servers[name] = _server(f"{path}: The server {name!r}", name, entry, imported.notes)
+            imported.servers[name] = _server(f"{path}: The server {name!r}", name, entry, variables, imported.notes)
     return imported
 
 
@@ -58,14 +65,42 @@ def _lowered(data: Any) -> dict[str, Any]:
     return {key.lower(): value for key, value in data.items()} if isinstance(data, dict) else {}
 
 
-def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> dict[str, Any]:
+def _section_in(data: Any) -> tuple[dict[str, Any], Any] | None:
+    """The servers by name, and the `inputs` that are listed beside them."""
+    holder = _lowered(data)
+    if isinstance(section := next(filter(None, map(holder.get, _SECTIONS)), None), dict):
+        return section, holder.get("inputs") or holder.get("mcp.inputs")
+    if holder and all(_lowered(entry).keys() & {"command", *_ADDRESSES} for entry in data.values()):
+        return data, None  # Servers with no section around them.
+    return next(filter(None, (_section_in(holder[key]) for key in _AROUND if key in holder)), None)
+
+
+def _in_one_form(entry: dict[str, Any]) -> dict[str, Any]:
+    """Editors also write a command as a mapping, as a list, or as one line with its arguments."""
+    command = entry.get("command")
+    if "environment" in entry:
+        entry.setdefault("env", entry.pop("environment"))
+    if isinstance(command, dict):
+        return (
+            entry | {"command": command.get("path")} | {key: command[key] for key in command.keys() & {"args", "env"}}
+        )
+    if isinstance(command, str) and not entry.get("args") and re.match(r"[\w.-]+ [^\\]*$", command):
+        with suppress(ValueError):
+            command = shlex.split(command)
+    if isinstance(command, list) and command and not entry.get("args"):
+        return entry | {"command": command[0], "args": command[1:]}
+    return entry
+
+
+def _server(
+    label: str, name: str, entry: dict[str, Any], variables: EditorVariables, notes: list[str]
+) -> dict[str, Any]:
     for key, kind in (("args", list), ("env", dict), ("headers", dict), ("command", str), ("cwd", str)):
         if not isinstance(entry.get(key) or kind(), kind):
             raise SetupError(f"{label} has a `{key}` that is not a {kind.__name__}.")
 
     def text_of(value: Any) -> str:
-        text = well_formed(value) if isinstance(value, str) else json.dumps(value)
-        return re.sub(r"\$\{(?:env|input):([\w-]+)\}", lambda found: f"${{{_variable(found[1])}}}", text)
+        return variables.rewrite(well_formed(value) if isinstance(value, str) else json.dumps(value))
 
     def keep_out(text: str, secret: str, variable: str, where: str) -> str:
         """The text with a variable in place of the secret: agent files get committed."""
@@ -73,8 +108,10 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
             return text
         if len(kept_out) == MOST_SECRETS:
             raise SetupError(f"{label} has over {MOST_SECRETS} secrets.")
-        notes.append(f"Set {_variable(variable)} in the environment: the secret in {where} of {name} was not copied.")
-        kept_out[secret] = f"${{{_variable(variable)}}}"
+        notes.append(
+            f"Set {variable_name(variable)} in the environment: the secret in {where} of {name} was not copied."
+        )
+        kept_out[secret] = f"${{{variable_name(variable)}}}"
         return kept_out[secret].join(text.rsplit(secret, 1))
 
     def without_copies(value: Any) -> Any:
@@ -97,7 +134,9 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
     def named_values(section: str, prefix: str) -> dict[str, str]:
         values = {}
         for key, value in (entry.get(section) or {}).items():
-            text = text_of(value)
+            if value is None:  # VS Code's way to leave a variable unset.
+                continue
+            text = text_of(re.sub(r"^(\w+ )?\$([A-Z][A-Z_]*)$", r"\1${\2}", value) if isinstance(value, str) else value)
             secret = (
                 re.sub("^(Bearer|Basic|Token) ", "", text) if sounds_secret(key) or _TOKEN_LIKE.fullmatch(text) else ""
             )
@@ -110,17 +149,16 @@ def _server(label: str, name: str, entry: dict[str, Any], notes: list[str]) -> d
     if command := entry.get("command"):
         words = without_secrets([text_of(word) for word in (command, *(entry.get("args") or ()))], "the command")
         server = {"command": words, "env": named_values("env", "")}
-    elif url := entry.get("url") or entry.get("serverurl") or entry.get("httpurl"):
+    elif url := next(filter(None, map(entry.get, _ADDRESSES)), None):
         server = {"url": without_secrets([text_of(url)], "the URL")[0], "headers": named_values("headers", f"{name}_")}
     else:
         raise SetupError(f"{label} has neither `command` nor `url`.")
+    if env_file := entry.get("envfile"):
+        notes.append(f"{name}: its envFile, {text_of(env_file)}, is not read. List its variables under `env`.")
     if unread := sorted(entry.keys() - _READ):
         notes.append(f"{name}: {', '.join(unread)} had no equivalent, and was left out.")
     # The programs that keep these files ask before each call, except of the tools that they list.
     allowed = entry.get("autoapprove") or entry.get("alwaysallow")
-    server = without_copies(server) | {"cwd": command and entry.get("cwd"), "allow": allowed, "ask": "*"}
+    cwd = command and text_of(entry.get("cwd") or "")
+    server = without_copies(server) | {"cwd": cwd, "allow": allowed, "ask": "*"}
     return {key: value for key, value in server.items() if value}
-
-
-def _variable(words: str) -> str:
-    return re.sub("[^A-Z0-9]+", "_", words.upper()).strip("_")
