@@ -151,3 +151,10 @@ async def test_glob_lists_newest_first_without_what_git_ignores(arguments, expec
 )
 async def test_grep_searches_line_by_line(arguments, expected, root):
     assert (await use(root, "grep", **{"pattern": "^two$"} | arguments)).text.split("\n") == expected
+
+
+@pytest.mark.parametrize("written", ["RULES/new.txt", "Cafe\u0301.TXT", "RUNS.DB-WAL", ".ENV", ".\u00dfh/config"])
+async def test_a_refused_name_is_refused_in_every_spelling_that_a_disk_may_take_for_it(written, tmp_path):
+    settings = {"root": tmp_path, "protect": ["Rules", "caf\u00e9.txt"], "journal": tmp_path / "runs.db"}
+    (result,) = await make_calls(["write"], Mock.call("write", file_path=written, content="x"), **settings)
+    assert (result.outcome, "cannot be" in result.text, (tmp_path / written).exists()) == ("error", True, False)

@@ -3,6 +3,7 @@
 import os
 import re
 import stat
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,12 +11,12 @@ from ...errors import ToolError
 from ...run.context import current_call
 
 LARGEST_READ = 50 * 2**20
+_JOURNAL_SUFFIXES = ("", "-wal", "-shm", "-journal")
 # Searched in the path below the root. `.git` holds credentials, and hooks that git would run.
 _SECRET = re.compile(
     r"(^|/)(\.env(rc|\.(?!(example|sample|template)$)[^/]*)?|[^/]*\.(env|pem|key|p12|pfx|jks|keystore|ppk)"
     r"|id_(rsa|dsa|ecdsa|ed25519)[^/.]*|\.netrc|\.npmrc|\.pypirc|\.pgpass|\.git-credentials)$"
     r"|(^|/)\.(git|ssh|aws|gnupg|kube|docker)(/|$)|(^|/)oauth\.sqlite3[^/]*$",
-    re.IGNORECASE,
 )
 
 
@@ -24,7 +25,7 @@ class Workspace:
         """`readable` are folders outside the root that may be read. `protected` may not be changed."""
         self.root = root.resolve()
         self._readable = [folder.resolve() for folder in readable]
-        self.protected = [path.resolve() for path in protected]
+        self._protected = [Path(_folded(str(path.resolve()))) for path in protected]
 
     def resolve(self, written: str, *, to_change: bool = False) -> Path:
         """The real path, after every symlink, if the tools may use it."""
@@ -38,20 +39,25 @@ class Workspace:
             raise ToolError(f"{written} is outside the folder that you may use.")
         if is_secret(path.relative_to(root).as_posix()) or is_secret(Path(written).name) or self.is_journal(str(path)):
             raise ToolError(f"{written} may hold secrets, and cannot be used.")
-        if to_change and any(path.is_relative_to(protected) for protected in self.protected):
+        if to_change and any(map(Path(_folded(str(path))).is_relative_to, self._protected)):
             raise ToolError(f"{written} is part of your own set-up, and cannot be changed.")
         return path
 
     def is_journal(self, path: str) -> bool:
         journal = current_call.get().run.lineage[-1].plan.journal
-        return bool(journal) and path in (f"{journal}{suffix}" for suffix in ("", "-wal", "-shm", "-journal"))
+        return bool(journal) and _folded(path) in (_folded(f"{journal}{suffix}") for suffix in _JOURNAL_SUFFIXES)
 
     def shown(self, path: Path) -> str:
         return (path.relative_to(self.root) if path.is_relative_to(self.root) else path).as_posix()
 
 
 def is_secret(relative_path: str) -> bool:
-    return bool(_SECRET.search(relative_path))
+    return bool(_SECRET.search(_folded(relative_path)))
+
+
+def _folded(path: str) -> str:
+    """Many disks ignore letter case and how accents are encoded, so a refusal covers each spelling on every disk."""
+    return unicodedata.normalize("NFD", unicodedata.normalize("NFD", path).casefold())
 
 
 def read_regular_file(path: Path, shown: str) -> bytes:
