@@ -1,5 +1,6 @@
 """The terminal: showing text from models and servers safely, and asking the person at it."""
 
+import codecs
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from .threads import in_thread
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _INVISIBLE = re.compile(r"[\x7f-\x9f\u200b-\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]")
+_NOT_ASCII = re.compile(r"[^\x00-\x7e]")
 
 _terminal_in_use = threading.Lock()
 _asked_before = threading.Event()
@@ -27,12 +29,20 @@ def _spelt_out(code: int) -> str:
 
 
 def inert_json(text: str) -> str:
-    """The same JSON, with characters that would act or hide written as escapes."""
-    return _INVISIBLE.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    """The same JSON for stdout, with characters that would act or hide written as escapes.
+
+    Unless stdout is UTF-8, so is all that is not ASCII: that reads the same in its encoding and in UTF-8.
+    """
+    is_utf_8 = codecs.lookup(getattr(sys.stdout, "encoding", None) or "utf-8").name == "utf-8"
+    return _escaped(_INVISIBLE if is_utf_8 else _NOT_ASCII, text)
 
 
 def shown_arguments(arguments: dict[str, Any]) -> str:
-    return inert_json(json.dumps(arguments, ensure_ascii=False))
+    return _escaped(_INVISIBLE, json.dumps(arguments, ensure_ascii=False))
+
+
+def _escaped(characters: re.Pattern[str], text: str) -> str:
+    return characters.sub(lambda found: json.dumps(found[0])[1:-1], text)
 
 
 def has_terminal() -> bool:

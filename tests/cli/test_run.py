@@ -1,5 +1,6 @@
 """`checkrein run` and `checkrein chat`, as a script and a person see them."""
 
+import html
 import json
 import signal
 import subprocess
@@ -213,3 +214,36 @@ def test_ctrl_c_at_a_question_stops_the_turn_and_the_next_line_is_the_chats(term
     child.sendline("y")
     child.expect("natural completion")
     assert (prompts(server), (tmp_path / "a").exists()) == (["Write.", "y"], False)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii", "utf-8"])
+def test_json_and_html_are_valid_in_any_encoding_of_stdout(encoding, agent_file, server, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONIOENCODING", encoding)
+    answer = "Café → 😀"
+    server.play(says("ollama", json.dumps({"a": answer}, ensure_ascii=False)))
+
+    def printed(*arguments):
+        return subprocess.run([BIN / "checkrein", *arguments], capture_output=True, check=True).stdout.decode()
+
+    file = agent_file(prompt="Go.", output={"schema": {"type": "object"}})
+    assert json.loads(printed("run", file, "--id", "a", "--json"))["output"] == {"a": answer}
+    assert json.loads(printed("run", file)) == {"a": answer}
+    assert answer in json.dumps(json.loads(printed("show", "a", "--json")), ensure_ascii=False)
+    assert answer in html.unescape(printed("show", "a", "--html"))
+
+
+def test_a_tools_traceback_is_shown_once_as_plain_text(tmp_path):
+    (tmp_path / "shop.py").write_text(f"""
+from checkrein import Agent, Mock
+
+def find():
+    raise ValueError("Elm " + "Street" + {ESCAPES!r})
+
+calls = [Mock.call("find"), Mock.call("log", level="error", message="Unseen " * 99)]
+agent = Agent(Mock([calls, "Sorry."]), tools=[find, "log"])
+""")
+    command = [BIN / "checkrein", "run", "shop.py:agent", "Go."]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=True)
+    assert (done.stdout, done.stderr.count("Traceback"), done.stderr.count("Elm Street")) == ("Sorry.\n", 1, 1)
+    assert ("\x1b" in done.stderr, "Unseen " * 99 in done.stderr) == (False, False)

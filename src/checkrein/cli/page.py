@@ -42,7 +42,7 @@ def _item(row: Row) -> str:
         shown = _text(rest[:_LONGEST_DETAIL] + cut)
         detail += f"<details><summary>{len(rest):,} more characters</summary><pre>{shown}</pre></details>"
     return (
-        f"<li><time>#{row.number} · {row.seconds:,.2f} s</time>"
+        f"<li><time>#{row.number} &middot; {row.seconds:,.2f} s</time>"
         f'<div style="--tone: var(--{row.tone}); --depth: {row.depth}"><b>{_text(row.title)}</b>{detail}</div></li>\n'
     )
 

@@ -1,5 +1,6 @@
 """Shows a run: progress on stderr, as plain lines or live on a terminal, and the answer on stdout."""
 
+import logging
 import sys
 import time
 from collections.abc import Iterator
@@ -15,6 +16,8 @@ from ..threads import run_blocking
 
 PAUSED = 3
 _LONGEST_LINE = 160
+
+_log = logging.getLogger("checkrein")
 
 
 class PlainView:
@@ -74,6 +77,18 @@ class PlainView:
             self.line(f"{result.status.replace('_', ' ')} · {spent}{f' · run {result.run_id}' if saved else ''}", "dim")
 
 
+class _LogLines(logging.Handler):
+    """Shows warnings and errors, such as a tool's traceback, as lines of the view."""
+
+    def __init__(self, view: PlainView) -> None:
+        super().__init__(logging.WARNING)
+        self._view = view
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == _log.name:  # The logger below this one carries the model's own `log` calls.
+            self._view.line(self.format(record), "red")
+
+
 def unwrapped(event: e.Recorded) -> tuple[int, e.Recorded]:
     """How many sub-agents down an event happened, and what happened there."""
     depth = 0
@@ -109,9 +124,13 @@ def watch(stream: Stream[Any], *, saved: bool = False) -> Result[Any]:
             async for event in stream:
                 view.show(event)
 
+    handler = _LogLines(view)
+    if not _log.handlers:  # Otherwise the log is shown already.
+        _log.addHandler(handler)
     try:
         run_blocking(follow())
     finally:
+        _log.removeHandler(handler)
         view.close(stream.result, saved=saved)
     assert stream.result
     return stream.result
