@@ -1,11 +1,13 @@
 # Each BeeAI release gets an environment of its own: make test BEEAI=0.1.83
-BEEAI ?= 0.1.85
+BEEAI ?= 0.1.87
 PYTHON ?= python3
 VENV := .venv-$(BEEAI)
-# The test servers run on newer MCP and A2A SDKs than BeeAI accepts, so they live apart.
+# The test servers run on newer MCP and A2A SDKs than some BeeAI releases accept, so they live apart.
 SERVERS := .venv-servers
 UV := $(SERVERS)/bin/uv
 COMPILE := $(UV) pip compile -q --upgrade --universal --python-version 3.11 --no-header --no-annotate
+# These are not pinned, because BeeAI's releases need different versions of them.
+BY_RELEASE := beeai-framework a2a-sdk litellm openai
 
 .PHONY: test lint constraints
 
@@ -18,7 +20,7 @@ lint: $(VENV)/.ready
 	$(VENV)/bin/mypy
 
 constraints: $(UV)
-	$(COMPILE) --extra dev --no-emit-package beeai-framework pyproject.toml -o constraints.txt
+	$(COMPILE) --extra dev $(addprefix --no-emit-package ,$(BY_RELEASE)) pyproject.toml -o constraints.txt
 	$(COMPILE) tests/servers.in -o tests/servers.txt
 
 $(UV):

@@ -68,7 +68,9 @@ def read_json(path: Path, limit: int = LARGEST_FILE, *, from_editor: bool = Fals
             advice = "The file is empty."
         elif "escape" in error.msg:
             advice = "Write each backslash twice."
-        elif from_editor and "```" not in error.doc:  # Its comments and last commas, and the line ends within them, are not counted.
+        elif (
+            from_editor and "```" not in error.doc
+        ):  # Its comments and last commas, and the line ends within them, are not counted.
             advice = "The mistake is on that line or further down."
         raise SetupError(f"{path}:{error.lineno}: Not valid JSON: {error.msg}. {advice}") from None
     except UnicodeDecodeError:

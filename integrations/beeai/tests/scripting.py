@@ -1,5 +1,6 @@
 """A scripted BeeAI ChatModel, and short ways to build a guarded agent."""
 
+import copy
 import json
 import uuid
 from contextlib import asynccontextmanager
@@ -10,6 +11,7 @@ from beeai_framework.backend import AssistantMessage, ChatModel, ChatModelOutput
 
 from checkrein_beeai import AgentGuildPreflightRequirement, PreflightClient, a2a_binding, mcp_bindings
 
+OLDER_BEEAI = hasattr(AgentCard, "model_validate")  # Before 0.1.87, on a2a-sdk 0.3.
 BROKEN = {"protocol_handshake": "failed"}
 ARGUMENTS = {"text": "private words", "task": "private words"}
 
@@ -57,7 +59,11 @@ class Eager(ChatModel):
 
 
 def card_of(agent, **fields):
-    return AgentCard.model_validate(agent.card | fields)
+    if OLDER_BEEAI:
+        return AgentCard.model_validate(agent.card | fields)
+    from a2a.client.card_resolver import parse_agent_card
+
+    return parse_agent_card(copy.deepcopy(agent.card | fields))
 
 
 @asynccontextmanager

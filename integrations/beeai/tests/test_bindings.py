@@ -9,7 +9,7 @@ from beeai_framework.tools.mcp import MCPTool
 from beeai_framework.tools.think import ThinkTool
 from mcp import ClientSession
 from mcp.client.streamable_http import streamable_http_client
-from scripting import agent_with, answer, card_of, guard_for
+from scripting import OLDER_BEEAI, agent_with, answer, card_of, guard_for
 
 from checkrein_beeai import (
     AgentGuildPreflightRequirement,
@@ -116,7 +116,7 @@ async def test_a_handoff_uses_a_copy_of_the_card_and_fetches_none(agent, remotes
     other = remotes.a2a(versions=["0.3"])
     card = card_of(agent, additionalInterfaces=[{"url": agent.card["url"], "transport": "JSONRPC"}])
     binding = a2a_binding(card, name="echo", description="Repeats.", allow_loopback_fixture=True)
-    card.url = other.card["url"]
+    (card if OLDER_BEEAI else card.supported_interfaces[0]).url = other.card["url"]
     await answer(agent_with(guard_for([binding], guild)))
     assert (type(binding.tool), binding.tool.description) == (HandoffTool, "Repeats.")
     assert (binding.endpoint, agent.seen, other.requests) == (agent.card["url"], ["message/send"], [])
@@ -125,9 +125,12 @@ async def test_a_handoff_uses_a_copy_of_the_card_and_fetches_none(agent, remotes
 @pytest.mark.parametrize(
     ("fields", "words"),
     [
-        ({"preferredTransport": "GRPC"}, "preferred_transport"),
-        ({"additionalInterfaces": [ELSEWHERE]}, "additional_interfaces"),
-        ({"supportsAuthenticatedExtendedCard": True}, "supports_authenticated_extended_card"),
+        ({"preferredTransport": "GRPC"}, "preferred_transport" if OLDER_BEEAI else "protocol_binding"),
+        ({"additionalInterfaces": [ELSEWHERE]}, "additional_interfaces" if OLDER_BEEAI else "supported_interfaces"),
+        (
+            {"supportsAuthenticatedExtendedCard": True},
+            "supports_authenticated_extended_card" if OLDER_BEEAI else "extended_agent_card",
+        ),
     ],
 )
 def test_a_card_that_could_switch_the_destination_is_refused(fields, words, agent):
@@ -154,3 +157,24 @@ async def test_transport_limits_and_headers_survive_the_clones_of_agent_and_hand
     with pytest.raises(AgentError, match="timed out"):
         await answer(await agent_with(probing(binding)).clone())
     assert (agent.calls, proxy.requests) == (1, [])
+
+
+@pytest.mark.parametrize("form", ["http://me:p%40ss@{}", "http://{}?tenant=7", "http://{}#part"])
+async def test_allow_private_lifts_every_refusal_of_a_cards_url(form, remotes):
+    agent = remotes.a2a(versions=["0.3"], name="localhost")
+    card = card_of(agent, url=form.format(agent.card["url"].removeprefix("http://")))
+    with pytest.raises(EndpointRefused, match="allow_private=True"):
+        a2a_binding(card, name="echo")
+    assert "echo: private words" in await answer(
+        agent_with(probing(a2a_binding(card, name="echo", allow_private=True)))
+    )
+    logins = {request["headers"].get("authorization") for request in agent.requests}
+    assert (agent.calls, logins) == (1, {"Basic bWU6cEBzcw==" if "@" in form else None})
+
+
+@pytest.mark.skipif(OLDER_BEEAI, reason="needs a2a-sdk 1")
+@pytest.mark.parametrize("versions", [["1.0"], ["0.3", "1.0"]])
+async def test_a_handoff_reaches_an_agent_of_a2a_1(versions, remotes):
+    agent = remotes.a2a(versions=versions)
+    binding = a2a_binding(card_of(agent), name="echo", allow_loopback_fixture=True)
+    assert ("echo: private words" in await answer(agent_with(probing(binding))), agent.calls) == (True, 1)

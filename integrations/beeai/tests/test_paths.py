@@ -1,12 +1,13 @@
 """Every way that BeeAI reaches a bound tool, counted at the real server."""
 
 import pytest
+from beeai_framework.agents import AgentError
 from beeai_framework.agents.requirement import RequirementAgent
 from beeai_framework.backend.errors import ChatModelToolCallError
 from beeai_framework.errors import FrameworkError
 from beeai_framework.tools.handoff import HandoffTool
 from pydantic import BaseModel
-from scripting import BROKEN, Eager, agent_with, answer, bound, call, guard_for
+from scripting import BROKEN, OLDER_BEEAI, Eager, agent_with, answer, bound, call, guard_for
 
 from checkrein_beeai import AgentGuildPreflightRequirement, LocalProber, PreflightPolicy
 
@@ -58,6 +59,20 @@ async def test_an_endpoint_denied_after_the_offer_is_stopped_at_tool_start(path,
     assert (server.calls, model.offers, "PLANTED" in model.read) == (0, [True, False], False)
 
 
+drops_rules = pytest.mark.skipif(not OLDER_BEEAI, reason="this BeeAI keeps its rules after an invalid final answer")
+
+
+@pytest.mark.skipif(OLDER_BEEAI, reason="this BeeAI drops its rules after an invalid final answer")
+async def test_a_denied_tool_stays_withheld_after_an_invalid_final_answer(protocol, remotes, guild):
+    guild.set(checks=BROKEN)
+    model = Eager(stalling=True)
+    async with bound(remotes, protocol) as (server, binding):
+        with pytest.raises(AgentError):
+            await answer(agent_with(guard_for([binding], guild), model), expected_output=Report)
+    assert (len(model.offers) > 1, any(model.offers), server.calls) == (True, False, 0)
+
+
+@drops_rules
 @pytest.mark.parametrize("clone", [False, True])
 async def test_the_final_answer_fallback_offers_the_tool_again_and_still_no_call_is_made(
     clone, protocol, remotes, guild
@@ -71,6 +86,7 @@ async def test_the_final_answer_fallback_offers_the_tool_again_and_still_no_call
     assert "The tool was not called" in text
 
 
+@drops_rules
 async def test_after_the_fallback_the_hook_renews_evidence_itself(protocol, remotes, guild):
     guild.set(checks=[BROKEN, {}])
     async with bound(remotes, protocol) as (server, binding):

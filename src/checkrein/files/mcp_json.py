@@ -138,7 +138,9 @@ def _server(
                 continue
             text = text_of(re.sub(r"^(\w+ )?\$([A-Z][A-Z_]*)$", r"\1${\2}", value) if isinstance(value, str) else value)
             secret = (
-                re.sub(r"^(Bearer|Basic|Token)\s", "", text) if sounds_secret(key) or _TOKEN_LIKE.fullmatch(text) else ""
+                re.sub(r"^(Bearer|Basic|Token)\s", "", text)
+                if sounds_secret(key) or _TOKEN_LIKE.fullmatch(text)
+                else ""
             )
             (values[key],) = without_secrets([keep_out(text, secret, prefix + key, key)], key)
         return values

@@ -55,7 +55,7 @@ class AgentGuildPreflightRequirement(Requirement[RequirementAgentRunState]):
     async def init(self, *, tools: list[AnyTool], ctx: RunContext) -> None:
         await super().init(tools=tools, ctx=ctx)
         self._evidence, self._latest = [], {}
-        # Rules alone are not enough: after an invalid final answer, BeeAI drops them for the rest of the run.
+        # Rules alone are not enough: after an invalid final answer, BeeAI before 0.1.87 drops them for the run.
         options = EmitterOptions(is_blocking=True, persistent=True, match_nested=True, priority=HOOK_PRIORITY)
         for name, target in self._targets.items():
             # By name, because a cloned agent may hold clones of the bound tools.
