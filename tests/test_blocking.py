@@ -98,3 +98,12 @@ def test_leaving_from_an_approval_reaches_the_caller_and_later_runs_work(leave, 
     with pytest.raises(leave):
         Agent(Mock([Mock.call("add", a=1, b=2)]), tools=[add], ask=["add"], on_approval=decide).run_sync("Go.")
     assert Agent("mock").run_sync("Go.").ok
+
+
+def test_run_sync_and_from_file_go_through_a_subclass(tmp_path):
+    class Polite(Agent):
+        async def run(self, prompt, **options):
+            return await super().run(f"Please: {prompt}", **options)
+
+    (file := tmp_path / "agent.yaml").write_text("model: mock")
+    assert Polite.from_file(file).run_sync("Go.").output == "Mock reply to: Please: Go."

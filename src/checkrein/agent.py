@@ -33,11 +33,11 @@ from .run.context import Run, visible
 from .run.for_whom import Context, acting_for
 from .run.gatekeeping import examine, refuse_denied
 from .run.loop import execute
+from .run.nesting import inherited_context, nested, run_blocking
 from .run.verdict import check_guardrails
 from .settings import Limits, Network, Settings
 from .skills import SkillPaths
 from .stream import Stream
-from .threads import blocking, run_blocking
 
 T = TypeVar("T")
 
@@ -52,8 +52,9 @@ class AgentOptions(TypedDict, total=False):
     description: str
     base_url: str | None
     api_key: str | None
+    secrets: Sequence[str]
     client: Any
-    max_turns: int
+    max_turns: int | None
     max_tokens: int | None
     temperature: float | None
     tool_choice: Literal["auto", "required", "none"]
@@ -63,7 +64,7 @@ class AgentOptions(TypedDict, total=False):
     prompt_cache: bool
     max_result_chars: int
     price: Price | Mapping[str, float] | None
-    network: Network | Mapping[str, float]
+    network: Network | Mapping[str, float | None]
     limits: Limits | Mapping[str, Any]
     completion: Completion | Mapping[str, Any] | Literal["explicit", "natural"] | None
     guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[[str], Any]]
@@ -112,14 +113,14 @@ class Agent(Generic[OutputT]):
         self._prompt: str | None = None
         self._holds: dict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = {}
 
-    @staticmethod
-    def from_file(path: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
         """Read an agent file. Keywords replace its settings, except that `tools` adds to them."""
         from .files.agent_file import AgentFile  # Few programs need the YAML parser.
 
         file = AgentFile.read(path)
         try:
-            agent = Agent(**file.keywords(overrides))
+            agent = cls(**file.keywords(overrides))
         except SetupError as error:
             if overrides.keys().isdisjoint(error.setting[:1]):
                 error.locate(file.place)
@@ -151,9 +152,14 @@ class Agent(Generic[OutputT]):
     async def run(
         self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
     ) -> Result[OutputT]:
+        """Run to the end. The same `run_id` again resumes a saved run, and `context` says whom the run is for."""
         return await execute(self._new_run(prompt, run_id, context))
 
-    run_sync = blocking(run)
+    def run_sync(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+    ) -> Result[OutputT]:
+        """`run`, for blocking code."""
+        return run_blocking(self.run(prompt, run_id=run_id, context=context))
 
     def stream(
         self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
@@ -163,14 +169,28 @@ class Agent(Generic[OutputT]):
     def chat(
         self, history: Iterable[Mapping[str, Any]] | None = None, *, id: str | None = None, context: Context = None
     ) -> Chat[OutputT]:
-        """A conversation. With a journal, `id` continues the saved one of that name, or starts it."""
-        return Chat(self._plan, () if history is None else history, id, context)
+        """A conversation. With a journal, `id` continues the saved one of that name, or starts it.
+
+        With an `id` this waits for the journal, so in async code use `open_chat`.
+        """
+        chat = Chat[OutputT](self._plan, () if history is None else history, id, context)
+        if id:
+            run_blocking(chat._open_briefly())
+        return chat
+
+    async def open_chat(self, id: str, *, context: Context = None) -> Chat[OutputT]:
+        """Continue the saved conversation of that name, or start it, without blocking the event loop."""
+        chat = Chat[OutputT](self._plan, (), id, context)
+        await chat._catch_up()
+        return chat
 
     async def resume(self, run_id: str) -> Result[OutputT]:
         """Go on with a saved run; if it is finished, give its result."""
         return await execute(self._saved_run(run_id))
 
-    resume_sync = blocking(resume)
+    def resume_sync(self, run_id: str) -> Result[OutputT]:
+        """`resume`, for blocking code."""
+        return run_blocking(self.resume(run_id))
 
     def resume_stream(self, run_id: str) -> Stream[OutputT]:
         return Stream(self._saved_run(run_id), execute)
@@ -179,12 +199,16 @@ class Agent(Generic[OutputT]):
         """Approve a call or an escalated answer, or `answer` a question. The next resume acts on it."""
         await saved.approve(self._journal, run_id, call, answer, self._plan.secrets)
 
-    approve_sync = blocking(approve)
+    def approve_sync(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
+        """`approve`, for blocking code."""
+        return run_blocking(self.approve(run_id, call, answer=answer))
 
     async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
         await saved.deny(self._journal, run_id, call, reason, self._plan.secrets)
 
-    deny_sync = blocking(deny)
+    def deny_sync(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
+        """`deny`, for blocking code."""
+        return run_blocking(self.deny(run_id, call, reason=reason))
 
     async def resolve(
         self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
@@ -192,7 +216,11 @@ class Agent(Generic[OutputT]):
         """Say what became of a call that was in flight at a crash: it `happened`, may be retried, or aborts the run."""
         await saved.resolve(self._journal, run_id, call, outcome, result, self._plan.secrets)
 
-    resolve_sync = blocking(resolve)
+    def resolve_sync(
+        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
+    ) -> None:
+        """`resolve`, for blocking code."""
+        return run_blocking(self.resolve(run_id, call, outcome=outcome, result=result))
 
     def export(self, run_id: str, path: str | os.PathLike[str]) -> None:
         """Write a saved run to one file, for `replay`."""
@@ -206,7 +234,9 @@ class Agent(Generic[OutputT]):
 
         return await replay(self._plan, read_recording(Path(path)))
 
-    replay_sync = blocking(replay)
+    def replay_sync(self, path: str | os.PathLike[str]) -> Result[OutputT]:
+        """`replay`, for blocking code."""
+        return run_blocking(self.replay(path))
 
     @property
     def _journal(self) -> Address:
@@ -225,19 +255,23 @@ class Agent(Generic[OutputT]):
             async with self._plan.pool.open_tools() as (tools, _):
                 return [*visible(tools, self.settings.depth_limit).values(), *filter(None, [self._plan.finishing.tool])]
 
-    offered_tools_sync = blocking(offered_tools)
+    def offered_tools_sync(self) -> list[ToolSpec]:
+        """`offered_tools`, for blocking code."""
+        return run_blocking(self.offered_tools())
 
     async def check_guardrails(self, text: str, *, context: Context = None) -> Verdict:
         """What this agent's guardrails make of a text. Judges are really asked, within the agent's limits."""
-        run = Run(self._plan, "Check the guardrails.", context=context)
-        run.note(run.start)
+        run = self._new_run("Check the guardrails.", None, context)
         try:
-            with acting_for(run.start.context):
+            with nested(run), acting_for(run.start.context):
+                run.note(run.start)
                 return self._plan.secrets.scrub(await check_guardrails(run, Proposal(well_formed(text), text)))
         except LimitHit as hit:
             raise SetupError(hit.reason) from None
 
-    check_guardrails_sync = blocking(check_guardrails)
+    def check_guardrails_sync(self, text: str, *, context: Context = None) -> Verdict:
+        """`check_guardrails`, for blocking code."""
+        return run_blocking(self.check_guardrails(text, context=context))
 
     def determine_status(self, text: str = "", *, completed: bool = False, confidence: float | None = None) -> Status:
         """The status of an answer, before guardrails and retries.
@@ -266,6 +300,7 @@ class Agent(Generic[OutputT]):
         refuse_denied(await examine([self._plan], self._plan.pool.servers))
 
     def _new_run(self, prompt: Prompt | None, run_id: str | None, context: Context) -> Run:
+        context = inherited_context() if context is None else context
         return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id, context=context)
 
     async def __aenter__(self) -> Self:

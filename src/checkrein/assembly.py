@@ -18,6 +18,7 @@ from .redaction import Secrets
 from .remote.gate import Gate
 from .remote.lock import Lock
 from .remote.server import name_servers
+from .run.budget import check_ceiling
 from .run.plan import Plan
 from .run.pool import Pool
 from .settings import Settings
@@ -56,7 +57,7 @@ def assemble(
         )
     # Every provider's key, not just this one's: a tool that prints the environment must not pass them on.
     secrets = Secrets(map(key_from_environment, PROVIDERS))
-    secrets.add(settings.api_key.get_secret_value().strip() if settings.api_key else None)
+    secrets.add(*(it.get_secret_value().strip() for it in (settings.api_key, *settings.secrets) if it))
     secrets.add(*(secret for server in kit.servers for secret in server.secrets()))
     chosen = choose_model(model, settings, client)
     can_read = any(tool.built_in and tool.name == "read" for tool in kit.local)
@@ -80,11 +81,13 @@ def assemble(
         module=defining_module(),
     )
     plan.save_in(None if settings.journal is None else journal_address(settings.journal))
-    for helper in plan.with_helpers() if settings.limits.max_cost_usd else ():
-        if helper.model.pricing is None:
+    for name, below in plan.sub_agents.items():
+        if below.journal not in (None, plan.journal):
             raise SetupError(
-                f"limits.max_cost_usd cannot be kept, because {helper.model.name} has no known price. Give its dollars "
-                "per million tokens: price={'input': ..., 'output': ...}.",
-                setting=("limits", "max_cost_usd"),
+                f"The sub-agent {name!r} has a journal of its own, but its runs are saved in their parent's. Give that "
+                "journal to the parent, or none to the sub-agent."
             )
+    if (ceiling := settings.limits.max_cost_usd) is not None:
+        for helper in plan.with_helpers():
+            check_ceiling(helper, ceiling)
     return plan

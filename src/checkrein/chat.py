@@ -12,12 +12,11 @@ from typing import Any, Generic
 from msgspec.structs import replace
 
 from .errors import ChatBusy, RunConflict, SetupError
-from .events import OK_STATUSES, Predecessor
+from .events import OK_STATUSES, Predecessor, RunEnded, RunStarted
 from .history import dump_history, load_history, load_message, pair_calls
-from .journal.address import Address
+from .journal import store
 from .journal.database import open_database
-from .journal.saved import load_state
-from .journal.store import last_of_chat
+from .journal.saved import load, read_state
 from .journal.writes import cancel, clear_chat
 from .messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .providers.model import Thread
@@ -25,10 +24,10 @@ from .result import OutputT, Result
 from .run.context import Run
 from .run.for_whom import Context, checked_context
 from .run.loop import execute
+from .run.nesting import inherited_context, run_blocking
 from .run.plan import Plan
 from .run.state import State, fold
 from .stream import Stream
-from .threads import blocking, run_blocking
 
 
 class Chat(Generic[OutputT]):
@@ -39,6 +38,7 @@ class Chat(Generic[OutputT]):
             raise SetupError("A chat's id names a saved conversation, so it needs a journal and cannot be blank.")
         self.id = chat_id or uuid.uuid4().hex[:12]
         """With a journal, `agent.chat(id=...)` continues this conversation."""
+        context = inherited_context() if context is None and not chat_id else context
         self._plan, self._context = plan, checked_context(context, plan.secrets)
         self._last: State | None = None
         """The last send, which holds the conversation up to there."""
@@ -47,20 +47,19 @@ class Chat(Generic[OutputT]):
         self._turn_count = 0
         self._in_use = threading.Lock()
         self._sending: tuple[Run, asyncio.Event] | None = None
-        if chat_id:
-            run_blocking(self._catch_up())
-        if self._last and self._added:
-            raise SetupError(f"The chat {chat_id!r} has a history of its own. Give one of `id` and `history`.")
+        self._unread: str | None = None
+        """The last saved send, if it is finished and its conversation has not been needed yet."""
 
     @property
     def unfinished_run(self) -> str | None:
-        """The id of the last send, if it was paused or cut short by a crash when this chat last read the journal."""
-        last = self._last
-        return last.started.run_id if last and (not last.ended or last.ended.status == "paused") else None
+        """The id of the last send, if it was paused or cut short when this chat last read the journal."""
+        return self._last.started.run_id if self._last and self._last.is_unfinished else None
 
     @property
     def history(self) -> list[dict[str, Any]]:
         """A copy of the conversation as plain data, ready for JSON and for `agent.chat(history=...)`."""
+        if self._unread and self._plan.journal:
+            self._last, self._unread = run_blocking(read_state(self._plan.journal, self._unread)), None
         return dump_history([*(self._last.closed_conversation().history() if self._last else ()), *self._added])
 
     @property
@@ -71,7 +70,9 @@ class Chat(Generic[OutputT]):
     async def send(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
         return await self._execute(Run(self._plan, prompt, run_id, context=self._context))
 
-    send_sync = blocking(send)
+    def send_sync(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
+        """`send`, for blocking code."""
+        return run_blocking(self.send(prompt, run_id=run_id))
 
     def stream(self, prompt: Prompt, *, run_id: str | None = None) -> Stream[OutputT]:
         return Stream(Run(self._plan, prompt, run_id, context=self._context), self._execute)
@@ -83,7 +84,9 @@ class Chat(Generic[OutputT]):
         """Go on with the send that is unfinished."""
         return await self._execute(self._resumed())
 
-    resume_sync = blocking(resume)
+    def resume_sync(self) -> Result[OutputT]:
+        """`resume`, for blocking code."""
+        return run_blocking(self.resume())
 
     async def abandon(self) -> None:
         """Cancel for good the send that `unfinished_run` names, so that the chat can go on without it."""
@@ -95,7 +98,9 @@ class Chat(Generic[OutputT]):
                     await database.write(partial(cancel, run_id=run_id, resumable=False))
                 await self._catch_up()
 
-    abandon_sync = blocking(abandon)
+    def abandon_sync(self) -> None:
+        """`abandon`, for blocking code."""
+        return run_blocking(self.abandon())
 
     def _resumed(self) -> Run:
         if not self.unfinished_run:
@@ -117,15 +122,17 @@ class Chat(Generic[OutputT]):
                 pair_calls([*islice((one for one in reversed(self._added) if one.role != "tool"), 1), loaded])
             self._added.append(loaded)
 
-    def clear_history(self) -> None:
+    async def clear(self) -> None:
+        """Start the conversation afresh. Its saved sends stay on the record until they are pruned."""
         with self._exclusive():
             if self._plan.journal:
-                run_blocking(self._clear_saved(self._plan.journal))
-            self._last, self._added, self._turn_count = None, [], 0
+                async with open_database(self._plan.journal) as database:
+                    await database.write(partial(clear_chat, chat=self.id))
+            self._last, self._added, self._turn_count, self._unread = None, [], 0, None
 
-    async def _clear_saved(self, journal: Address) -> None:
-        async with open_database(journal) as database:
-            await database.write(partial(clear_chat, chat=self.id))
+    def clear_history(self) -> None:
+        """`clear`, for blocking code."""
+        run_blocking(self.clear())
 
     async def _execute(self, run: Run) -> Result[OutputT]:
         if self._sending and self._sending[0].abandoned:  # As after a `break` out of a stream.
@@ -170,14 +177,32 @@ class Chat(Generic[OutputT]):
         """The journal has the last word: another process may have sent, resumed or cleared."""
         if self._plan.journal:
             async with open_database(self._plan.journal) as database:
-                saved = await database.read(partial(last_of_chat, chat=self.id))
+                saved = await database.read(partial(store.last_of_chat, chat=self.id))
                 if saved != self._position:
-                    last = await database.read(partial(load_state, run_id=saved.run_id)) if saved else None
-                    if last and last.started.context != self._context:
-                        raise RunConflict(
-                            f"The chat {self.id!r} was started with another context. Give the same, or use a new id."
-                        )
+                    last = await load(database, saved.run_id) if saved else None
+                    self._refuse_another(last.started if last else None)
                     self._last, self._thread = last, Thread()
+        self._unread = None
+
+    async def _open_briefly(self) -> None:
+        """Read only the last send if that is finished, so that opening takes no longer as the chat grows."""
+        assert self._plan.journal
+        async with open_database(self._plan.journal) as database:
+            if not (saved := await database.read(partial(store.last_of_chat, chat=self.id))):
+                return
+            events = await database.read(partial(store.load, run_id=saved.run_id))
+            first, last = events[0], events[-1]
+            if isinstance(first, RunStarted) and isinstance(last, RunEnded) and not last.resumable:
+                self._refuse_another(first)
+                self._unread = saved.run_id
+            else:
+                await self._catch_up()
+        if self._added:
+            raise SetupError(f"The chat {self.id!r} has a history of its own. Give one of `id` and `history`.")
+
+    def _refuse_another(self, last: RunStarted | None) -> None:
+        if last and last.context != self._context:
+            raise RunConflict(f"The chat {self.id!r} was started with another context. Give the same, or use a new id.")
 
     @contextmanager
     def _exclusive(self) -> Iterator[None]:

@@ -26,8 +26,8 @@ Status = Literal[
     "paused",
     "cancelled",
 ]
-Limit = Literal["turns", "tokens", "cost", "duration"]
-RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person"]
+Limit = Literal["turns", "requests", "tokens", "cost", "duration"]
+RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person", "cut_off"]
 WaitKind = Literal["approval", "question", "answer", "unknown", "sub_agent"]
 Resolution = Literal["happened", "retry", "abort"]
 CANCELLED = "The run was cancelled."
@@ -132,6 +132,8 @@ class ModelRequested(Recorded, frozen=True):
     reserved_usd: float = 0.0
     """The most that the request can cost. Counted only under a cost ceiling, as is `size`."""
     size: int = 0
+    preamble: tuple[int, int] = (0, 0)
+    """How much of `size` is the system prompt and the tools, and their checksum."""
 
 
 class ModelResponded(Recorded, frozen=True):
@@ -143,6 +145,8 @@ class ModelResponded(Recorded, frozen=True):
     """How much of the reservation is handed back."""
     guessed_tokens: int = 0
     """What counts towards a token limit if the provider reported no usage."""
+    cut_in_call: bool = False
+    """The reply was cut off among its tool calls."""
 
     @property
     def text(self) -> str:
@@ -273,6 +277,10 @@ class ToolWithheld(Recorded, frozen=True):
     reason: str
 
 
+class SecretRedacted(Recorded, frozen=True):
+    """The model is shown `[redacted]` in place of a secret. From now on, no call or typed answer may hold that mark."""
+
+
 class Logged(Recorded, frozen=True):
     level: str
     message: str
@@ -333,7 +341,7 @@ class LimitReached(Recorded, frozen=True):
 
 
 class SubAgentEvent(Recorded, frozen=True):
-    """An event of a sub-agent or a judge, whose id is `parent/call`."""
+    """An event of a sub-agent or judge, whose id is `parent/call`, or of a run that a tool started: `parent+id`."""
 
     run_id: str
     event: Recorded

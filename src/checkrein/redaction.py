@@ -2,74 +2,46 @@
 
 import json
 import logging
-import os
 import re
 import string
-from collections.abc import Iterable, Mapping, Sequence
+import threading
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any, TypeVar
-from urllib.parse import parse_qsl, quote, quote_plus, unquote, urlsplit
+from urllib.parse import quote, quote_plus
 from weakref import WeakValueDictionary
 
 import msgspec
 
+from .credentials import command_secrets as command_secrets
+from .credentials import env_secrets as env_secrets
+from .credentials import header_secrets as header_secrets
+from .credentials import sounds_secret as sounds_secret
+from .credentials import url_secrets as url_secrets
+
 T = TypeVar("T")
 
 MARK = "[redacted]"
-SHORTEST_SECRET = 8  # Shorter values, like the placeholder key "ollama", would match ordinary words.
+SHORTEST_SECRET = 8
 _TELLING_PREFIX = 4  # Streamed text is held back once it ends in this much of a secret.
 _IN_KEYS = f"{string.ascii_letters}{string.digits}_.~+/=%-"
 _LONGEST_KEY = 256
-_SECRET_WORDS = re.compile(
-    r"(api|access|secret|private)?(keys?|tokens?)|secrets?|(pg)?pass(word|wd|phrase)?|pat|credentials?"
-    r"|auth(orization)?|sig(nature)?|cookie"
+_TOKENS_PER_SOURCE = 8
+_TOKENS_PER_RUN = 128
+# These protect nothing, and are ordinary words in prompts and results.
+_PLACEHOLDERS = re.compile(
+    r"(?i)postgres(ql)?|password|changeme|changeit|minioadmin|localhost|placeholder|anything|whatever|lm-?studio"
+    r"|not[-_ ]?(needed|required|used)"
 )
-_SURELY_SECRET = re.compile(r"(?i)(token|secret|pass\w*|api.?key)$")  # Not --project-key or --auth-mode.
-_ORDINARY_HEADERS = {"accept", "accept-language", "content-type", "user-agent"}
-_SCHEME = re.compile(r"\b(?:Bearer|Basic) +([\w.~+/=-]+)", re.ASCII)
+# Fields that hold an id, a name or one of a few fixed words. The run depends on them as they are.
+_NEVER_REWRITTEN = frozenset(
+    {"id", "run_id", "call_id", "task_id", "provider_id", "chat", "after", "agent", "origin", "name", "server", "key"}
+    | {"model", "provider", "finishing_tool", "role", "mime_type", "finish", "outcome", "status", "kind", "cause"}
+    | {"level", "limit", "clamped_by", "action", "on_failure"}
+)
 
-
-def sounds_secret(name: str) -> bool:
-    """By whole words, so that GIT_AUTHOR_NAME does not."""
-    return any(_SECRET_WORDS.fullmatch(word.lower()) for word in re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-
-
-def is_plain_word(value: str) -> bool:
-    """Such as "production": it turns up in prompts and results, and has to stay readable."""
-    return bool(re.fullmatch("[A-Za-z ]{1,12}", value))
-
-
-def url_secrets(url: str) -> list[str]:
-    """The credentials in a URL. Any other text has none."""
-    try:
-        parts = urlsplit(url)
-    except ValueError:
-        return []
-    password = parts.password or (parts.username if parts.scheme.startswith("http") else "") or ""  # A lone token.
-    return [password, unquote(password), *(value for name, value in parse_qsl(parts.query) if sounds_secret(name))]
-
-
-def header_secrets(headers: Mapping[str, str]) -> list[str]:
-    """The credentials among a request's headers."""
-    values = [value for name, value in headers.items() if name.lower() not in _ORDINARY_HEADERS]
-    return [*values, *(value.rpartition(" ")[2] for value in values)]  # The token of "Bearer TOKEN".
-
-
-def env_secrets(env: Mapping[str, str]) -> list[str]:
-    """The credentials among environment variables."""
-    named = [value for name, value in env.items() if sounds_secret(name) and not os.path.exists(value)]
-    return [*named, *command_secrets([*env.values()])]
-
-
-def command_secrets(words: Sequence[str]) -> list[str]:
-    """The credentials in a command line: `--token VALUE`, `TOKEN=VALUE`, `X-Key: VALUE`, `Bearer VALUE`, and URLs'."""
-    found = [secret for word in words for secret in (*url_secrets(word), *_SCHEME.findall(word))]
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        named = re.fullmatch(r"(?:-[\w-]+=(?=\w+=))?([\w-]+)(?:=|: +)(?:Bearer +|Basic +)?(.*)", word)
-        name, value = named.groups() if named else (word if word.startswith("-") else "", following)
-        if sounds_secret(name) and (_SURELY_SECRET.search(name) or not is_plain_word(value)):
-            found.append(value)
-    # A path says where a secret is, and tools return paths that the model has to use.
-    return [secret for secret in found if secret and not secret.startswith("-") and not os.path.exists(secret)]
+_run_tokens: ContextVar["_Recent | None"] = ContextVar("run_tokens", default=None)
 
 
 def start_of(text: str, limit: int) -> str:
@@ -92,51 +64,119 @@ def _spellings(secret: str) -> set[str]:
     return {secret, repr(secret)[1:-1], *in_url, *in_json, *(text.replace("/", "\\/") for text in in_json)}
 
 
+def _can_be_told_apart(value: str) -> bool:
+    """A short word or number, like the placeholder key "ollama", would match ordinary text."""
+    if len(value) < SHORTEST_SECRET:
+        return len(value) >= 6 and bool(re.search("[A-Za-z]", value) and re.search("[0-9!#$%&*@]", value))
+    return not _PLACEHOLDERS.fullmatch(value)
+
+
+class _Spelt:
+    """Every spelling of some secrets, longest first, as text and as it stands in encoded JSON."""
+
+    def __init__(self, spellings: Iterable[str] = ()) -> None:
+        self.values = tuple(sorted(set(spellings), key=len, reverse=True))
+        self.in_json = tuple(msgspec.json.encode(value)[1:-1] for value in self.values)
+
+
+class _Recent:
+    """The tokens that were used last. Older ones are forgotten, or a token for each request would slow every event."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._lock = threading.Lock()
+        self.tokens: dict[str, _Spelt] = {}
+
+    def add(self, token: str) -> None:
+        with self._lock:
+            tokens = self.tokens.copy()  # Other threads may be reading it.
+            tokens[token] = tokens.pop(token) if token in tokens else _Spelt(_spellings(token))
+            if len(tokens) > self._most:
+                del tokens[next(iter(tokens))]
+            self.tokens = tokens
+
+
+@contextmanager
+def remembering_tokens() -> Iterator[None]:
+    """Around a run: the tokens that it uses stay secret in it, however many other runs use theirs meanwhile."""
+    outer = _run_tokens.set(_run_tokens.get() or _Recent(_TOKENS_PER_RUN))
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # A task that is destroyed unfinished gets here in another context.
+            _run_tokens.reset(outer)
+
+
 class Secrets:
-    """The secrets of one agent. More are learnt as keys are read and tokens refreshed."""
+    """The secrets of one agent. More are added as keys are read and tokens refreshed."""
 
     def __init__(self, values: Iterable[str | None] = ()) -> None:
-        self.values: tuple[str, ...] = ()
-        self._in_json: tuple[bytes, ...] = ()
+        self._lasting = _Spelt()
+        self._recent: dict[Hashable, _Recent] = {}
         self.add(*values)
         _in_use[id(self)] = self
 
     def add(self, *values: str | None) -> None:
-        found = {well_formed(value) for value in values if value and len(value) >= SHORTEST_SECRET}
-        if not found.issubset(self.values):
-            found = {spelling for value in found for spelling in _spellings(value)}
-            self.values = tuple(sorted(found.union(self.values), key=len, reverse=True))
-            self._in_json = tuple(msgspec.json.encode(value)[1:-1] for value in self.values)
+        found = {well_formed(value) for value in values if value and _can_be_told_apart(value)}
+        if not found.issubset(self._lasting.values):
+            self._lasting = _Spelt([*self._lasting.values, *(it for value in found for it in _spellings(value))])
 
-    def learn(self, *tokens: str | None) -> None:
-        """Add tokens that were just issued, and that may soon be replaced."""
-        self.add(*tokens)
+    def learn(self, *tokens: str | None, source: Hashable = None) -> None:
+        """Add tokens that may soon be replaced. Only the latest from each `source`, and in each run, are kept."""
+        if source not in self._recent:
+            self._recent = self._recent | {source: _Recent(_TOKENS_PER_SOURCE)}
+        for token in (well_formed(token) for token in tokens if token and _can_be_told_apart(token)):
+            for recent in filter(None, [self._recent[source], _run_tokens.get()]):
+                recent.add(token)
+
+    def _current(self) -> list[_Spelt]:
+        tokens: dict[str, _Spelt] = {}
+        for recent in filter(None, [*self._recent.values(), _run_tokens.get()]):
+            tokens |= recent.tokens
+        return [self._lasting, *tokens.values()]
+
+    @property
+    def values(self) -> list[str]:
+        """Every spelling of every secret, longest first."""
+        return sorted((value for spelt in self._current() for value in spelt.values), key=len, reverse=True)
 
     def redact(self, text: str) -> str:
-        for secret in self.values:
-            text = text.replace(secret, MARK)
-        return text
+        return _redacted(text, self.values)
 
     def scrub(self, data: T) -> T:
-        """The data with every string in it redacted and well formed. Clean data is returned as it is."""
-        try:
+        """The data with the text in it redacted and well formed. Clean data is returned as it is."""
+        with suppress(UnicodeEncodeError):
             encoded = msgspec.json.encode(data)
-            if not any(secret in encoded for secret in self._in_json):
+            if not any(secret in encoded for spelt in self._current() for secret in spelt.in_json):
                 return data
-        except UnicodeEncodeError:
-            pass
-        return self._rebuild(data)  # type: ignore[no-any-return]
+        return _rebuilt(data, self.values)  # type: ignore[no-any-return]
 
-    def _rebuild(self, data: Any) -> Any:
-        if isinstance(data, str):
-            return self.redact(well_formed(data))
-        if isinstance(data, msgspec.Struct):
-            return type(data)(**{name: self._rebuild(getattr(data, name)) for name in data.__struct_fields__})
-        if isinstance(data, dict):
-            return {self._rebuild(key): self._rebuild(value) for key, value in data.items()}
-        if isinstance(data, list | tuple):
-            return type(data)(map(self._rebuild, data))
-        return data
+
+def _redacted(text: str, secrets: Iterable[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, MARK)
+    return text
+
+
+def _rebuilt(data: Any, secrets: list[str]) -> Any:
+    if isinstance(data, str):
+        return _redacted(well_formed(data), secrets)
+    if isinstance(data, msgspec.Struct):
+        fields = msgspec.structs.asdict(data).items()
+        return type(data)(**{name: _rebuilt(it, [] if name in _NEVER_REWRITTEN else secrets) for name, it in fields})
+    if isinstance(data, dict):  # A key that is made of words is a name.
+        return {
+            key if re.fullmatch("[a-z_]+", str(key)) else _rebuilt(key, secrets): _rebuilt(value, secrets)
+            for key, value in data.items()
+        }
+    if isinstance(data, list | tuple):
+        return type(data)(_rebuilt(item, secrets) for item in data)
+    return data
+
+
+def holds_mark(data: object) -> bool:
+    """Whether the mark that stands for a secret is anywhere in the data."""
+    return MARK.encode() in msgspec.json.encode(data)
 
 
 _in_use = WeakValueDictionary[int, Secrets]()
@@ -164,8 +204,8 @@ class StreamRedactor:
     """Redacts text that arrives in pieces, where a secret can span several."""
 
     def __init__(self, secrets: Secrets) -> None:
-        self._secrets = secrets
-        starts = sorted({re.escape(secret[:_TELLING_PREFIX]) for secret in secrets.values})
+        self._secrets = secrets.values
+        starts = sorted({re.escape(secret[:_TELLING_PREFIX]) for secret in self._secrets})
         self._find_start = re.compile("|".join(starts) or "(?!)").search
         self._shown = ""
         self._held = ""
@@ -176,7 +216,7 @@ class StreamRedactor:
         if not self._find_start(window):
             self._shown = window[1 - _TELLING_PREFIX :]
             return piece
-        clean = self._secrets.redact(window)
+        clean = _redacted(window, self._secrets)
         while not clean.startswith(window[:skip]):  # A secret began in text that is already out.
             skip -= 1
         end = max(skip, self._unfinished_secret_at(clean))
@@ -189,7 +229,7 @@ class StreamRedactor:
         return held
 
     def _unfinished_secret_at(self, text: str) -> int:
-        found = self._find_start(text, max(0, len(text) - len(self._secrets.values[0])))  # The longest comes first.
-        while found and not any(secret.startswith(text[found.start() :]) for secret in self._secrets.values):
+        found = self._find_start(text, max(0, len(text) - len(self._secrets[0])))  # The longest comes first.
+        while found and not any(secret.startswith(text[found.start() :]) for secret in self._secrets):
             found = self._find_start(text, found.start() + 1)
         return found.start() if found else len(text)

@@ -9,24 +9,30 @@ from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_v
 from .answer.completion import Completion
 from .answer.guardrails import AnyGuardrail
 from .providers.prices import Price
+from .redaction import SHORTEST_SECRET
 from .remote.gate import Preflight, preflight_shorthand
 from .validation import AnyCase, HttpUrl, Names, Number, Options, Seconds, shorthand
 
 DEFAULT_MAX_TOKENS = 8192
 DEFAULT_MAX_TURNS = 10
+REQUESTS_PER_TURN = 25
+"""Unless limits.max_requests is set, a run and its sub-agents may make this many requests for each turn allowed."""
+
+Count = Annotated[int, Field(ge=0)]
+Amount = Annotated[Number, Field(ge=0)]
 
 
 class Network(Options):
-    """How long a model request may take, in seconds, and how often it is repeated."""
+    """How long a model request may take, in seconds, and how often it is repeated. A time of None is no limit."""
 
-    connect_timeout: Seconds = 10
-    idle_timeout: Seconds = 300
+    connect_timeout: Seconds | None = 10
+    idle_timeout: Seconds | None = 300
     """The longest silence. A reasoning model can say nothing for minutes."""
-    total_timeout: Seconds = 1800
+    total_timeout: Seconds | None = 1800
     """The longest single request."""
     retries: Annotated[int, Field(ge=0, le=100)] = 4
     """How often one request is repeated."""
-    max_retry_wait: Annotated[Number, Field(ge=0)] = 120
+    max_retry_wait: Amount | None = 120
     """The most time spent waiting between the repeats of one request."""
 
 
@@ -46,15 +52,18 @@ class OnLimitReached(Options):
 
 
 class Limits(Options):
-    """Limits on one run, its retries, judges and sub-agents included. 0 means no limit."""
+    """Limits on one run, its retries, judges and sub-agents included. None is no limit, and 0 allows nothing."""
 
-    max_turns: Annotated[int, Field(ge=0)] = 0
+    max_turns: Count | None = DEFAULT_MAX_TURNS
     """The run's own model calls."""
-    max_tokens: Annotated[int, Field(ge=0)] = 0
+    max_requests: Count | None = REQUESTS_PER_TURN * DEFAULT_MAX_TURNS
+    """The model calls of the run and of every agent below it. By default, 25 times the highest limit on turns."""
+    max_tokens: Count | None = None
     """Input plus output."""
-    max_cost_usd: Annotated[Number, Field(ge=0)] = 0
+    max_cost_usd: Amount | None = None
     """A ceiling that is never passed."""
-    max_duration_secs: Annotated[Number, Field(ge=0)] = 0
+    max_duration_secs: Amount | None = None
+    """How long the run may take, not counting a pause."""
     on_limit_reached: Annotated[OnLimitReached, shorthand("action", OnLimitReached)] = Field(
         default_factory=OnLimitReached
     )
@@ -62,6 +71,10 @@ class Limits(Options):
 
 def _one_or_many(given: Any) -> Any:
     return [given] if isinstance(given, Options | dict) or callable(given) else given
+
+
+def _one_or_many_secrets(given: Any) -> Any:
+    return [given] if isinstance(given, str | SecretStr) else given
 
 
 class Settings(Options):
@@ -87,8 +100,13 @@ class Settings(Options):
     """Where the provider's API is, as that vendor's SDK would take it."""
     api_key: SecretStr | None = None
     """Replaces the provider's environment variable."""
-    max_turns: Annotated[int, Field(ge=1, le=100)] | None = None
-    """The most model calls in one run: 10, unless this or limits.max_turns is set."""
+    secrets: Annotated[
+        tuple[Annotated[SecretStr, Field(min_length=SHORTEST_SECRET)], ...],
+        BeforeValidator(_one_or_many_secrets, str | list[str]),
+    ] = ()
+    """Further values to redact, beyond the keys, tokens and passwords that are recognised."""
+    max_turns: Annotated[int, Field(ge=1, le=100)] | None = DEFAULT_MAX_TURNS
+    """The most model calls in one run; None is no limit. If limits.max_turns is set too, the lower holds."""
     max_tokens: Annotated[int, Field(ge=1)] | None = None
     """The most output tokens of one model call, thinking included."""
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
@@ -145,8 +163,10 @@ class Settings(Options):
         return os.fspath(journal) if isinstance(journal, os.PathLike) else journal
 
     @property
-    def turn_limit(self) -> int:
-        return min(filter(None, [self.max_turns, self.limits.max_turns]), default=DEFAULT_MAX_TURNS)
+    def turn_limit(self) -> int | None:
+        """The lower of the two limits on turns that were set, or else the default."""
+        given = [it.max_turns for it in (self, self.limits) if "max_turns" in it.model_fields_set]
+        return min((turns for turns in given if turns is not None), default=None if given else DEFAULT_MAX_TURNS)
 
     @property
     def thinking_tokens(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any, Generic, Self
 
 from .events import CANCELLED, Event
 from .result import OutputT, Result, RunFinished
+from .run.cancellation import cancelled_once
 from .run.context import Run
 
 
@@ -60,9 +61,16 @@ class Stream(Generic[OutputT]):
         return self._run.result() if self._run.state.ended else None
 
     def cancel(self) -> asyncio.Future[Any]:
-        """Stop the run. Reading on gives the remaining events; awaiting the returned future waits for the clean-up."""
-        task = self._started()
-        self._stop(task)
+        """Stop the run. A call with side effects gets a few seconds to finish, which cancelling again cuts short.
+
+        Reading on gives the remaining events; awaiting the returned future waits for the clean-up.
+        """
+        if self._run.abandoned:
+            self._run.family.grace.end()
+        return self._stopped()
+
+    def _stopped(self) -> asyncio.Future[Any]:
+        self._stop(task := self._started())
         return asyncio.shield(asyncio.gather(task, return_exceptions=True))
 
     def _stop(self, task: asyncio.Task[Any]) -> None:
@@ -82,7 +90,7 @@ class Stream(Generic[OutputT]):
             try:
                 await self._channel.more(go_on=not self._run.abandoned)
             except asyncio.CancelledError:
-                await self.cancel()
+                await self.aclose()
                 raise
         return events.popleft()
 
@@ -100,13 +108,19 @@ class Stream(Generic[OutputT]):
         return self._task
 
     async def aclose(self) -> None:
-        await self.cancel()
+        """Stop the run if it is not over, and wait for the clean-up."""
+        try:
+            with cancelled_once():
+                await self._stopped()
+        except asyncio.CancelledError:
+            self._run.family.grace.end()
+            raise
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self.cancel()
+        await self.aclose()
 
     def __del__(self) -> None:
         if self._task and not self._task.done() and not self._task.get_loop().is_closed():

@@ -14,6 +14,8 @@ from pydantic_core import InitErrorDetails, PydanticCustomError
 from .errors import Location, SetupError, did_you_mean
 
 HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+BLANK = object()
+"""A setting that a file names and leaves empty. It keeps its default, whereas `null` may mean no limit."""
 
 
 def _http_url(url: str) -> str:
@@ -83,18 +85,21 @@ class Options(BaseModel):
                 words = "is set twice."
             elif isinstance(value, bool) and known[name].annotation not in (bool, bool | None, Any):
                 words = f"cannot be {value}."  # Python would take it for 0 or 1.
+            elif value is None and known[name].annotation in (int, float):
+                words = "needs a number. Leave it out for the default."  # Elsewhere None means no limit.
             else:
                 matched[name] = value
                 continue
             problems.append({"type": PydanticCustomError("name", words), "loc": (str(written),), "input": None})
         if problems:
             raise ValidationError.from_exception_data(cls.__name__, problems)
-        return {name: value for name, value in matched.items() if value is not None or _takes_none(known[name])}
+        return {name: value for name, value in matched.items() if not _is_unset(value, known[name])}
 
 
-def _takes_none(field: FieldInfo) -> bool:
-    """Whether None has a meaning of its own, such as no limit."""
-    return field.default is not None and type(None) in typing.get_args(field.annotation)
+def _is_unset(value: object, field: FieldInfo) -> bool:
+    """None is a value only where it differs from the default, as for a timeout."""
+    takes_none = field.default is not None and type(None) in typing.get_args(field.annotation)
+    return value is BLANK or (value is None and not takes_none)
 
 
 class WithoutTitles(GenerateJsonSchema):

@@ -59,7 +59,7 @@ def planted(agent_file, server, scripted, remotes, tmp_path, monkeypatch):
     pieces = [chunk(content=ECHO[at : at + 3]) for at in range(0, len(ECHO), 3)]
     replies = [failure(500, ECHO, retry_after=0), says("ollama", ECHO, calls, thinking=ECHO)]
     server.play(*replies, sse(*pieces, chunk("stop")), *replies, failure(401, ECHO))
-    return tmp_path / agent_file(api_key="${MODEL_KEY}", mcp=servers)
+    return tmp_path / agent_file(api_key="${MODEL_KEY}", secrets=["${SETTING}"], mcp=servers)
 
 
 def test_no_command_shows_or_saves_a_secret(planted, checkrein, server, tmp_path):

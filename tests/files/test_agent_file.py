@@ -98,6 +98,7 @@ async def test_variables_reach_servers_and_stay_secret_and_values_stay_as_writte
     agent = load(f"""
         model: mock
         prompt: Explain ${{HIDDEN}}.
+        secrets: ["${{HIDDEN}}"]
         script:
           - calls: [{{name: environment}}]
           - Done.

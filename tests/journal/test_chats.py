@@ -1,6 +1,8 @@
 """A saved chat is one line of sends, whoever holds it."""
 
 import asyncio
+import sqlite3
+from contextlib import closing
 from functools import partial
 
 import pytest
@@ -104,3 +106,25 @@ def test_a_paused_send_that_is_cleared_frees_the_chat_and_never_makes_its_call(c
         with pytest.raises(RunConflict, match="cannot go on"):
             act("r")
     assert add.calls == []
+
+
+async def test_opening_and_clearing_wait_for_a_locked_journal_without_blocking_the_loop(sqlite_file):
+    agent = Agent(Mock(["Hi.", "Again."]), journal=sqlite_file)
+    await agent.chat(id="c", context={"customer": 7}).send("Go.")
+    with closing(sqlite3.connect(sqlite_file, isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        chat = await agent.open_chat("c", context={"customer": 7})
+        assert len(chat.history) == 2
+        clearing = asyncio.create_task(chat.clear())
+        await asyncio.sleep(0.1)
+        assert not clearing.done()
+        other.execute("COMMIT")
+    await clearing
+    assert (await agent.open_chat("c")).history == []
+
+
+async def test_open_chat_refuses_another_customers_chat(journal):
+    agent = Agent("mock", journal=journal)
+    await (await agent.open_chat("c", context={"customer": 7})).send("Go.")
+    with pytest.raises(RunConflict, match="another context"):
+        await agent.open_chat("c", context={"customer": 8})

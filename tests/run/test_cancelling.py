@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from functools import partial
 
+import anyio
 import pytest
 
 from checkrein import Agent, Mock, ProviderError, RunFinished, TextDelta, ToolFinished, ToolStarted
@@ -119,3 +121,76 @@ async def test_cancelling_the_reader_records_cancelled_and_raises(server):
                 if isinstance(event, TextDelta):
                     deadline.reschedule(0)
     assert (deadline.expired(), stream.result.status, stream.result.usage.input_tokens) == (True, "cancelled", 20)
+
+
+class Refund:
+    """A side effect in two writes, with a wait between them that the test ends."""
+
+    def __init__(self):
+        self.writes, self.begun, self.may_go_on = [], asyncio.Event(), asyncio.Event()
+
+    async def refund(self) -> str:
+        self.writes.append("debit")
+        self.begun.set()
+        await self.may_go_on.wait()
+        self.writes.append("credit")
+        return "Refunded."
+
+    def agent(self, *, delegated=False, **settings):
+        agent = Agent(Mock([Mock.call("refund"), "Done."]), tools=[self.refund], name="clerk", **settings)
+        return Agent(Mock([Mock.call("clerk", prompt="Go."), "Done."]), tools=[agent]) if delegated else agent
+
+
+async def read_all(stream):
+    async with stream:
+        async for _ in stream:
+            pass
+
+
+@pytest.mark.parametrize("delegated", [False, True])
+@pytest.mark.parametrize("streamed", [False, True])
+@pytest.mark.parametrize("cancellations", [1, 2])
+async def test_a_cancelled_call_may_finish_unless_it_is_cancelled_again(
+    cancellations, streamed, delegated, monkeypatch
+):
+    monkeypatch.setattr("checkrein.run.cancellation.GRACE_SECONDS", 999)
+    agent = (refund := Refund()).agent(delegated=delegated)
+    task = asyncio.create_task(read_all(agent.stream("Go.")) if streamed else agent.run("Go."))
+    await refund.begun.wait()
+    for _ in range(cancellations):
+        task.cancel()
+        await settle()
+    refund.may_go_on.set()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+    await settle()
+    assert refund.writes == ["debit", "credit"][: 3 - cancellations]
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+async def test_a_closed_browser_lets_the_call_finish_and_be_saved(streamed, journal):
+    """Starlette cancels through anyio, which repeats the cancellation at every await."""
+    agent = (refund := Refund()).agent(journal=journal)
+    async with anyio.create_task_group() as request:
+        handler = (
+            partial(read_all, agent.stream("Go.", run_id="r")) if streamed else partial(agent.run, "Go.", run_id="r")
+        )
+        request.start_soon(handler)
+        await refund.begun.wait()
+        asyncio.get_running_loop().call_later(0.1, refund.may_go_on.set)
+        request.cancel_scope.cancel()
+    assert refund.writes == ["debit", "credit"]
+    assert ((await agent.resume("r")).output, refund.writes) == ("Done.", ["debit", "credit"])
+
+
+@pytest.mark.parametrize("ending", ["second cancel", "grace is over", "time limit"])
+async def test_a_call_that_does_not_finish_is_interrupted_and_unknown(ending, monkeypatch):
+    monkeypatch.setattr("checkrein.run.cancellation.GRACE_SECONDS", 0.05 if ending == "grace is over" else 999)
+    limits = {"max_duration_secs": 0.5} if ending == "time limit" else {}
+    stream = (refund := Refund()).agent(limits=limits).stream("Go.")
+    reading = asyncio.create_task(read_all(stream))
+    await refund.begun.wait()
+    for _ in range({"second cancel": 2, "grace is over": 1}.get(ending, 0)):
+        stream.cancel()
+    await reading
+    assert (refund.writes, stream.result.messages[-1]["content"][0]["outcome"]) == (["debit"], "unknown")

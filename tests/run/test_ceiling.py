@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from checkrein import Agent, Judge, Limits, Media, Mock, ProviderError, SetupError
+from checkrein import Agent, Judge, Limits, Media, Mock, MockTurn, ModelRequested, ProviderError, SetupError, Usage
 from tests.support.server import Reply, failure
 from tests.support.wire import DIALECTS, agent_on, chunk, objects, says, sse
 
@@ -160,3 +160,47 @@ async def test_a_server_that_reports_no_usage_has_no_cost_and_still_meets_the_to
     server.play(says("ollama", calls=[("a", "add", {"a": 1, "b": 2})], usage=(0, 0)))
     result = await agent_on(server, tools=[add], price=PRICE, limits=Limits(max_tokens=100)).run("Go.")
     assert (result.status, result.turns, result.cost_usd) == ("token_budget_exceeded", 1, None)
+
+
+async def test_a_ceiling_of_zero_lets_nothing_be_spent():
+    model = Mock(["Hi."])
+    result = await Agent(model, price={"input": 1, "output": 1}, limits=Limits(max_cost_usd=0)).run("Go.")
+    assert (result.status, model.requests) == ("cost_limit_reached", [])
+
+
+async def test_a_run_that_was_billed_past_its_ceiling_is_not_ok():
+    model = Mock([MockTurn("Hi.", usage=Usage(1_000_000, 1))])
+    result = await Agent(model, price={"input": 1, "output": 1}, limits=Limits(max_cost_usd=0.02)).run("Go.")
+    assert (result.status, result.cost_usd > 1) == ("cost_limit_reached", True)
+
+
+async def test_reasoning_that_no_cap_bounds_is_reserved_or_the_ceiling_is_refused(server):
+    with pytest.raises(SetupError, match="bills reasoning that max_tokens does not bound"):
+        Agent("xai", base_url=server.url, api_key="key", limits=Limits(max_cost_usd=0.02))
+    server.play(says("xai", "Hi."))
+    result = await Agent("xai", base_url=server.url, api_key="key", limits=Limits(max_cost_usd=100)).run("Go.")
+    assert result.ok
+    assert result.events[1].reserved_usd > 1
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("rejects", [False, True])
+async def test_a_chat_reserves_from_its_last_report_and_not_from_all_its_bytes(saved, rejects, sqlite_file):
+    script = Mock(["No.", "word " * 200] * 40 if rejects else ["word " * 200] * 40)
+    settings = {"price": {"input": 3, "output": 0}, "limits": Limits(max_cost_usd=0.1), "journal": sqlite_file}
+    agent = Agent(script, guardrails=[lambda text: text != "No."] * rejects, **settings)
+    chat = agent.chat(id="c")
+    for _ in range(40):
+        result = await (agent.chat(id="c") if saved else chat).send("Go on.")
+        assert result.ok, result.reason
+    assert len(json.dumps(agent.chat(id="c").history)) * 3 > 0.1 * 1_000_000
+
+
+async def test_a_new_system_prompt_in_a_saved_chat_is_reserved_in_full(sqlite_file):
+    def agent(system):
+        settings = {"price": {"input": 1, "output": 0}, "limits": Limits(max_cost_usd=1), "journal": sqlite_file}
+        return Agent(Mock(["Hi."] * 2), system=system, **settings)
+
+    await agent("a" * 50_000).chat(id="c").send("Go.")
+    result = await agent("b" * 50_000).chat(id="c").send("Go.")
+    assert next(it for it in result.events if isinstance(it, ModelRequested)).reserved_usd > 0.05

@@ -48,7 +48,7 @@ async def test_a_context_that_could_not_be_saved_is_refused(context):
 
 
 async def test_a_context_that_redaction_would_change_is_refused():
-    agent = Agent("mock", tools=[MCP("http://127.0.0.1:9/mcp", allow="*", headers={"X-Tenant": "acme-corp"})])
+    agent = Agent("mock", tools=[MCP("http://127.0.0.1:9/mcp", allow="*", headers={"X-Api-Key": "acme-corp"})])
     with pytest.raises(SetupError, match="'folder'. holds one of") as raised:
         await agent.run("Go.", context={"customer": 7, "folder": "/data/acme-corp/7"})
     assert "acme-corp" not in str(raised.value)

@@ -18,7 +18,8 @@ def adding(turns):
     [
         ({"max_turns": 2}, "max_turns_reached", 2),
         ({"max_turns": 12}, "max_turns_reached", 12),
-        ({"max_turns": 0, "max_tokens": 0, "max_cost_usd": 0, "max_duration_secs": 0}, "max_turns_reached", 10),
+        ({"max_tokens": None, "max_cost_usd": None, "max_duration_secs": None}, "max_turns_reached", 10),
+        ({"max_turns": None, "max_requests": 13}, "max_turns_reached", 13),
         ({"max_tokens": 100}, "token_budget_exceeded", 2),
         ({"max_tokens": 101}, "token_budget_exceeded", 3),
         ({"max_tokens": 100, "on_limit_reached": {"action": "fail", "message": "Too dear."}}, "failed", 2),
@@ -110,3 +111,35 @@ async def test_the_same_failure_after_new_work_is_not_a_loop(add):
 def test_a_limit_that_would_not_hold_is_refused(settings, words):
     with pytest.raises(SetupError, match=words):
         Agent("mock", **settings)
+
+
+@pytest.mark.parametrize("settings", [{"max_turns": None}, {"limits": {"max_turns": None}}])
+async def test_none_is_no_limit_on_turns(settings, add):
+    script = Mock([*(Mock.call("add", a=n, b=1) for n in range(260)), "Done."])
+    assert (await Agent(script, tools=[add], **settings).run("Add.")).turns == 261
+
+
+@pytest.mark.parametrize(("written", "turns"), [("", 10), ("null", 13)])
+async def test_in_a_file_null_is_no_limit_and_a_blank_is_the_default(written, turns, tmp_path, add):
+    (file := tmp_path / "agent.yaml").write_text(f"max_turns: {written}\n")
+    script = Mock([*(Mock.call("add", a=n, b=1) for n in range(12)), "Done."])
+    assert (await Agent.from_file(file, model=script, tools=[add]).run("Add.")).turns == turns
+
+
+def test_none_is_refused_where_there_must_be_a_number():
+    with pytest.raises(SetupError, match="network.retries: needs a number"):
+        Agent("mock", network={"retries": None})
+
+
+@pytest.mark.parametrize(
+    ("limit", "status"),
+    [
+        ("max_turns", "max_turns_reached"),
+        ("max_requests", "max_turns_reached"),
+        ("max_tokens", "token_budget_exceeded"),
+        ("max_duration_secs", "duration_limit_reached"),
+    ],
+)
+async def test_a_limit_of_zero_allows_nothing(limit, status):
+    model = Mock(["Hi."])
+    assert ((await Agent(model, limits={limit: 0}).run("Go.")).status, model.requests) == (status, [])

@@ -11,11 +11,11 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationError
 
+from ..credentials import env_secrets
 from ..errors import Location, SetupError
 from ..journal.address import is_path
 from ..providers.mock import Mock, MockCall, MockTurn
 from ..providers.table import canonical_provider
-from ..redaction import is_plain_word, sounds_secret
 from ..remote.lock import FILE_NAME
 from ..settings import Settings
 from ..tools.a2a.settings import A2ASettings
@@ -24,7 +24,7 @@ from ..validation import Names, Options, explain, setting_name, shorthand
 from .document import Document, read_data
 
 # Never in text for the model: a variable may hold a secret, and a prompt may hold code.
-_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "journal", "mcp", "a2a"}
+_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "secrets", "journal", "mcp", "a2a"}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 offline = ContextVar("offline", default=False)
@@ -98,9 +98,7 @@ class AgentFile:
     def keywords(self, overrides: dict[str, Any]) -> dict[str, Any]:
         """The keywords for `Agent`."""
         settings, folder = self.settings, self.document.path.absolute().parent
-        keywords = {name: getattr(settings, name) for name in Settings.model_fields}
-        if keywords["api_key"] is not None:
-            keywords["api_key"] = keywords["api_key"].get_secret_value()
+        keywords = {name: getattr(settings, name) for name in Settings.model_fields.keys() & settings.model_fields_set}
         keywords |= {"model": self._model(), **self._paths_from(folder), **self._output(folder)}
         if _provider_of(keywords["model"]) not in (None, "mock", _provider_of((keywords | overrides)["model"])):
             keywords |= {"api_key": None, "base_url": None, "price": None}  # These were for the file's provider.
@@ -164,12 +162,8 @@ def _turn(reply: ScriptedReply) -> MockTurn:
     return MockTurn(reply.text, [MockCall(call.name, call.arguments) for call in reply.calls], reply.thinking)
 
 
-def _may_be_secret(name: str, value: str) -> bool:
-    return not os.path.exists(value) and (sounds_secret(name) or not is_plain_word(value))
-
-
 def _expand(value: Any, location: Location, document: Document, secrets: list[str]) -> Any:
-    """Fill in `${NAME}` and `${NAME:-default}`, and collect the values as secrets."""
+    """Fill in `${NAME}` and `${NAME:-default}`, and collect the credentials among the values."""
     if isinstance(value, str) and setting_name(location[-1]) == "command" and len(location) == 3:
         with suppress(ValueError):  # Validation reports it.
             value = shlex.split(value)  # First, so that a variable's value stays one word.
@@ -187,10 +181,16 @@ def _expand(value: Any, location: Location, document: Document, secrets: list[st
                 if setting_name(location[0]) == "journal":
                     return ""
                 is_address = setting_name(location[-1]) in ("url", "base_url") and not found.start()
-                return "https://unset.invalid" if is_address else "unset"
+                return (
+                    "https://unset.invalid"
+                    if is_address
+                    else "<not set>"
+                    if setting_name(location[0]) == "secrets"
+                    else "unset"
+                )
             raise SetupError(f"{document.place(location)}: The environment variable {name} is not set.")
-        if given and setting_name(location[0]) not in ("model", "provider", "journal") and _may_be_secret(name, given):
-            secrets.append(given.strip())
+        if given and setting_name(location[0]) not in ("model", "provider", "journal"):
+            secrets.extend(env_secrets({name: given}))
         return given or default
 
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value

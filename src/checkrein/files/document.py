@@ -11,7 +11,7 @@ from ruamel.yaml.reader import ReaderError
 
 from ..errors import Location, SetupError
 from ..reading import read_json, read_limited
-from ..validation import setting_name
+from ..validation import BLANK, setting_name
 
 MOST_VALUES = 50_000  # Counted with aliases expanded. Text counts once more for every 100 characters.
 DEEPEST = 100
@@ -88,6 +88,8 @@ class Document:
                     self._lines.setdefault((*steps, setting_name(item)), child.start_mark.line + 1)
             return items
         kind = str(node.tag).rpartition(":")[2]
+        if kind == "null" and not node.value and steps and not typed:
+            return BLANK
         if kind == "null" or (typed and kind in ("int", "float", "bool")):
             return self._yaml.constructor.construct_object(node)
         return node.value

@@ -1,18 +1,24 @@
 """Decides, before each request, whether the limits allow it and how much it may write."""
 
 import math
+import zlib
 from typing import NamedTuple
 
 import msgspec
 
+from ..errors import SetupError
 from ..events import Limit, ModelRequested, Status
 from ..messages import Media, Part, ToolResult
 from ..providers.model import Model, Request
-from ..settings import DEFAULT_MAX_TOKENS
+from ..settings import DEFAULT_MAX_TOKENS, REQUESTS_PER_TURN
 from .context import Run
+from .ledger import Baseline
+from .nesting import is_blocked
+from .plan import Plan
 
 LIMIT_STATUSES: dict[Limit, Status] = {
     "turns": "max_turns_reached",
+    "requests": "max_turns_reached",
     "tokens": "token_budget_exceeded",
     "cost": "cost_limit_reached",
     "duration": "duration_limit_reached",
@@ -38,44 +44,100 @@ class Purchase(NamedTuple):
 
 
 async def admit(run: Run, request: Request) -> ModelRequested:
-    """The event that reserves this request. Note it before anything else is awaited. Raises `LimitHit`."""
+    """Note the event that reserves this request, once the limits allow it. Raises `LimitHit`."""
     while True:
-        cap, clamped_by = _within_counts(run, request.max_tokens)
-        ceilings = [(one.plan.settings.limits.max_cost_usd, one.state.spending) for one in run.lineage]
-        if not any(ceiling for ceiling, _ in ceilings):
-            return ModelRequested(run.state.turns + 1, cap, clamped_by)
-        left, ceiling, spending = min(((c - s.committed_usd, c, s) for c, s in ceilings if c), key=lambda row: row[0])
-        model, size = run.plan.model, request_size(request, run.plan.model)
-        assert model.pricing  # Set-up refuses a ceiling over an unpriced model.
-        rates = model.pricing.worst_case(input_bound(size, run.state.baseline), run.plan.settings.network.total_timeout)
-        bought = afford(left, *rates, cap)
-        clamped = bought is None or bought.max_tokens not in (cap, cap or DEFAULT_MAX_TOKENS)
-        if clamped and spending.in_flight:
-            # Others have reserved their worst case, and will most likely hand some back.
-            run.family.settled.clear()
-            await run.family.settled.wait()
-        elif bought is None:
-            raise LimitHit(
-                "cost",
-                f"The next request could cost ${rates[0] + SMALLEST_REPLY * rates[1]:.4f} or more, and "
-                f"${max(left, 0):.4f} of limits.max_cost_usd (${ceiling:g}) is left.",
-            )
-        else:
-            limit = "cost" if clamped else clamped_by
-            return ModelRequested(run.state.turns + 1, bought.max_tokens, limit, bought.reserved_usd, size)
+        with run.family.purse.lock:
+            if requested := _reservation(run, request):
+                run.note(requested)
+                return requested
+            settled = run.family.purse.next_settlement()
+        await settled
+
+
+def _reservation(run: Run, request: Request) -> ModelRequested | None:
+    """None if the request should wait for money that others have reserved, and will most likely hand back."""
+    cap, clamped_by = _within_counts(run, request.max_tokens)
+    ceilings = [(one.plan.settings.limits.max_cost_usd, one.state.spending) for one in run.payers]
+    if not (rows := [(most - it.committed_usd, most, it) for most, it in ceilings if most is not None]):
+        return ModelRequested(run.state.turns + 1, cap, clamped_by)
+    left, ceiling, spending = min(rows, key=lambda row: row[0])
+    size, preamble = request_size(request, run.plan.model)
+    rates = _worst_case(run.plan, input_bound(size, preamble, run.state.baseline))
+    bought = afford(left, *rates, cap)
+    clamped = bought is None or bought.max_tokens not in (cap, cap or DEFAULT_MAX_TOKENS)
+    if clamped and spending.in_flight and not any(is_blocked(one.family.loop) for one in run.payers):
+        return None
+    if bought is None:
+        raise LimitHit(
+            "cost",
+            f"The next request could cost ${rates[0] + SMALLEST_REPLY * rates[1]:.4f} or more, and "
+            f"${max(left, 0):.4f} of limits.max_cost_usd (${ceiling:g}) is left.",
+        )
+    limit = "cost" if clamped else clamped_by
+    return ModelRequested(run.state.turns + 1, bought.max_tokens, limit, bought.reserved_usd, size, preamble)
+
+
+def _worst_case(plan: Plan, input_tokens: int) -> tuple[float, float]:
+    """The dollars that no cap on the output can lower, and the dollars for each token of that cap."""
+    if (pricing := plan.model.pricing) is None:
+        raise SetupError(
+            f"limits.max_cost_usd cannot be kept, because {plan.model.name} has no known price. Give its dollars "
+            "per million tokens: price={'input': ..., 'output': ...}.",
+            setting=("limits", "max_cost_usd"),
+        )
+    input_usd, usd_per_token = pricing.worst_case(input_tokens, plan.settings.network.total_timeout)
+    return input_usd + plan.model.uncapped_tokens * usd_per_token, usd_per_token
+
+
+def check_ceiling(plan: Plan, ceiling: float) -> None:
+    """Refuse a ceiling that this plan's model could not be held to."""
+    if plan.model.pricing and not plan.model.uncapped_tokens:
+        return
+    least, _ = _worst_case(plan, _REQUEST_ALLOWANCE)
+    if 0 < ceiling < least:
+        raise SetupError(
+            f"limits.max_cost_usd (${ceiling:g}) cannot be kept, because {plan.model.name} bills reasoning that "
+            f"max_tokens does not bound: one request could cost ${least:.2f}. Raise the ceiling above that, or choose "
+            "a model whose reasoning is capped.",
+            setting=("limits", "max_cost_usd"),
+        )
+
+
+def refuse_overspent(run: Run) -> None:
+    """A provider may bill more than it was allowed to. Such a run is never ok."""
+    ceiling, spent = run.plan.settings.limits.max_cost_usd, run.state.spending.reported_usd
+    if ceiling is not None and spent > ceiling + _ROUNDING:
+        raise LimitHit(
+            "cost",
+            f"The provider billed more than was reserved, and the run has cost ${spent:.4f}; limits.max_cost_usd is "
+            f"${ceiling:g}. Check that it honours max_tokens.",
+        )
 
 
 def _within_counts(run: Run, cap: int | None) -> tuple[int | None, Limit | None]:
-    if run.state.turns >= (most := run.plan.settings.turn_limit):
+    if (most := run.plan.settings.turn_limit) is not None and run.state.turns >= most:
         raise LimitHit("turns", f"The model was called {most} times without finishing. Raise max_turns.")
     clamped_by: Limit | None = None
-    for one in run.lineage:
-        if budget := one.plan.settings.limits.max_tokens:
+    for one in run.payers:
+        if (most := _request_limit(one)) is not None and one.state.spending.requests >= most:
+            raise LimitHit("requests", f"The run and its sub-agents made {most} requests. Raise limits.max_requests.")
+        if (budget := one.plan.settings.limits.max_tokens) is not None:
             if (left := budget - one.state.spending.tokens) <= 0:
                 raise LimitHit("tokens", f"The run has used {budget - left:,} tokens; limits.max_tokens is {budget:,}.")
             if max(left, SMALLEST_REPLY) < (cap or DEFAULT_MAX_TOKENS):
                 cap, clamped_by = max(left, SMALLEST_REPLY), "tokens"
     return cap, clamped_by
+
+
+def _request_limit(run: Run) -> int | None:
+    """Each agent has turns of its own, so without this a tree of them would multiply the limit at every level."""
+    limits = run.plan.settings.limits
+    if "max_requests" in limits.model_fields_set:
+        return limits.max_requests
+    if run.parent or run.outer or run.state.spending.requests < REQUESTS_PER_TURN:
+        return None
+    turns = [plan.settings.turn_limit for _, plan in run.plan.with_sub_agents()]
+    return None if None in turns else REQUESTS_PER_TURN * max(filter(None, turns))
 
 
 def afford(left_usd: float, input_usd: float, usd_per_token: float, cap: int | None) -> Purchase | None:
@@ -87,22 +149,27 @@ def afford(left_usd: float, input_usd: float, usd_per_token: float, cap: int | N
     return Purchase(tokens, input_usd + tokens * usd_per_token) if tokens >= min(cap, SMALLEST_REPLY) else None
 
 
-def input_bound(size: int, baseline: tuple[int, int] | None) -> int:
+def input_bound(size: int, preamble: tuple[int, int], baseline: Baseline | None) -> int:
     """The most input tokens that a request can come to: those last reported, plus all that was added since."""
     if baseline is None:
         return size
-    size_then, tokens_then = baseline
-    return tokens_then + max(0, size - size_then)
+    # Nothing is known of a system prompt or tools that have changed, so the new ones count in full.
+    replaced = 0 if preamble == baseline.preamble else baseline.preamble[0]
+    return min(size, baseline.tokens + max(0, size - baseline.size + replaced))
 
 
-def request_size(request: Request, model: Model) -> int:
-    """A token for every byte, since no tokeniser makes more, plus the allowances."""
+def request_size(request: Request, model: Model) -> tuple[int, tuple[int, int]]:
+    """A token for every byte, since no tokeniser makes more, plus the allowances.
+
+    It comes with the size and checksum of the preamble, which is the system prompt and the tools.
+    """
     tools = [[tool.name, tool.description, tool.schema] for tool in request.tools]
-    size = _REQUEST_ALLOWANCE + len(msgspec.json.encode([request.system, tools]))
-    size += _TOOLS_ALLOWANCE + _PART_ALLOWANCE * len(tools) if tools else 0
-    return size + request.fold(
+    preamble = msgspec.json.encode([request.system, tools])
+    size = len(preamble) + (_TOOLS_ALLOWANCE + _PART_ALLOWANCE * len(tools) if tools else 0)
+    messages = request.fold(
         (request_size, model.name), int, lambda total, said: total + sum(_part_size(p, model) for p in said.content)
     )
+    return _REQUEST_ALLOWANCE + size + messages, (size, zlib.crc32(preamble))
 
 
 def _part_size(part: Part, model: Model) -> int:

@@ -1,6 +1,8 @@
 """One run in progress: what it works with, and the one place where its events go."""
 
 import asyncio
+import concurrent.futures
+import threading
 import uuid
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
@@ -12,23 +14,30 @@ from msgspec.structs import replace
 from ..errors import SetupError
 from ..events import (
     ApprovalDecided,
+    EndpointObserved,
     Event,
+    ModelResponded,
     QuestionAnswered,
     Recorded,
+    RequestFailed,
     RequestPrepared,
     RunEnded,
     RunResumed,
     RunStarted,
+    SecretRedacted,
     Status,
     SubAgentEvent,
 )
 from ..journal.log import RunLog
 from ..messages import Media, Message, Prompt, ToolCall, user_message
 from ..providers.model import Thread
+from ..redaction import holds_mark
 from ..result import Result
 from ..tools.base import Tool
+from .cancellation import Grace
 from .conversation import PAGER
 from .for_whom import Context, checked_context
+from .nesting import Scope, is_blocked
 from .plan import SPAWN, Plan
 from .pool import Connections
 from .state import State
@@ -50,14 +59,32 @@ class StandIn(Protocol):
     def decision(self, run: "Run", call_id: str) -> ApprovalDecided | QuestionAnswered | None: ...
 
 
+class Purse:
+    """Lets the runs under one ceiling reserve money one at a time. A nested run may be on another thread."""
+
+    def __init__(self) -> None:
+        self.lock = threading.RLock()
+        self._waiters: list[concurrent.futures.Future[None]] = []
+
+    def next_settlement(self) -> asyncio.Future[None]:
+        """Done when a request has ended, and so may have freed money."""
+        self._waiters.append(waiter := concurrent.futures.Future[None]())
+        return asyncio.wrap_future(waiter)
+
+    def settled(self) -> None:
+        while self._waiters:
+            if (waiter := self._waiters.pop(0)).set_running_or_notify_cancel():
+                waiter.set_result(None)
+
+
 class Family:
     """What a run shares with its sub-agents and judges."""
 
     def __init__(self) -> None:
         self.thread = Thread()
         self.listener: Listener | None = None
-        self.settled = asyncio.Event()
-        """Set whenever a request ends, and so may have freed money."""
+        self.loop: asyncio.AbstractEventLoop | None = None
+        self.purse = Purse()
         self.asking = asyncio.Lock()
         """A person gets one question at a time."""
         self.log: RunLog | None = None
@@ -68,9 +95,12 @@ class Family:
         """Share no MCP session with other runs, even inside `with agent:`."""
         self.handing_over = False
         """Stop as soon as nothing is in flight, for another process to go on."""
+        self.grace = Grace()
 
     def publish(self, event: Event) -> None:
-        if self.log:
+        if isinstance(event, SubAgentEvent) and self.loop and self.loop is not asyncio.get_running_loop():
+            self.loop.call_soon_threadsafe(self.publish, event)
+        elif self.log:
             self.log.add(event)
         else:
             self.show(event)
@@ -96,6 +126,9 @@ class Run:
         self.id = id_for(run_id)
         self.plan = plan
         self.parent = parent
+        self.outer: Scope | None = None
+        """The tool or guardrail of another run that started this one."""
+        self.deadline: asyncio.Timeout | None = None
         self.family: Family = parent.family if parent else Family()
         self.state: State = parent.state.child(self.id) if parent else State()
         self.depth_left: int = (
@@ -124,8 +157,19 @@ class Run:
 
     @property
     def lineage(self) -> "list[Run]":
-        """This run and those above it, whose limits it also spends."""
+        """This run, and those that it is a sub-agent or judge of."""
         return [self, *self.parent.lineage] if self.parent else [self]
+
+    @property
+    def payers(self) -> "list[Run]":
+        """This run and all those whose limits it also spends."""
+        above = self.parent or (self.outer and self.outer.run)
+        return [self, *above.payers] if above else [self]
+
+    @property
+    def saw_the_mark(self) -> bool:
+        """Whether `[redacted]` may stand for a secret here, rather than for itself."""
+        return any(one.state.redacted for one in self.payers)
 
     @property
     def reader(self) -> Callable[[Event], None] | None:
@@ -148,28 +192,46 @@ class Run:
 
     def note(self, event: Recorded) -> None:
         """Make an event part of the run. It cannot be interrupted, so nothing that has happened is lost."""
-        event = self.plan.secrets.scrub(event)
-        self._trace(event)
+        clean = self.plan.secrets.scrub(event)
+        self._trace(clean)
         if self.parent:
-            self.parent.note(SubAgentEvent(self.id, event))  # The parent's fold holds this run's state.
-            return
-        self.state.apply(event)
-        self.family.publish(event)
+            self.parent.note(SubAgentEvent(self.id, clean))  # The parent's fold holds this run's state.
+        else:
+            self._apply(clean)
+        if clean is not event and not self.state.redacted and _shows_the_mark(clean):
+            self.note(SecretRedacted())
+
+    def _apply(self, event: Recorded) -> None:
+        with self.family.purse.lock:
+            self.state.apply(event)
+            self.family.publish(event)
+            if self.outer and self.outer.is_recording:
+                self.outer.run.note(SubAgentEvent(f"{self.outer.run.id}+{self.id}", event))
+            if isinstance(event.innermost, ModelResponded | RequestFailed):
+                self.family.purse.settled()
 
     def _trace(self, event: Recorded) -> None:
         if isinstance(event, RunStarted | RunResumed) and is_traced():
             above = self.parent.spans if self.parent else None
             parent = above.calls.get(self.id.rpartition("/")[2], above.span) if above else None
             started = event if isinstance(event, RunStarted) else self.state.started
-            self.spans = Spans(started, content=self.lineage[-1].plan.settings.trace_content, parent=parent)
+            content = any(one.plan.settings.trace_content for one in self.lineage)
+            self.spans = Spans(started, content=content, parent=parent)
         elif self.spans:
             self.spans.see(event)
 
     async def record(self, event: Recorded) -> None:
         """Note an event, and wait until the run may act on it."""
         self.note(event)
+        await self.caught_up()
+
+    async def caught_up(self) -> None:
+        """Return once all that was noted is saved, and read by the stream's reader."""
         if self.family.log:
             await self.family.log.durable()
+        for family in {one.family for one in self.payers} - {self.family} if self.lineage[-1].outer else ():
+            if family.log and family.loop and not is_blocked(family.loop):
+                await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(family.log.durable(), family.loop))
         if self.family.listener:
             await self.family.listener.caught_up()
 
@@ -194,6 +256,10 @@ class Run:
 
     def result(self) -> Result[Any]:
         return self.state.result(self.output)
+
+
+def _shows_the_mark(event: Recorded) -> bool:
+    return not isinstance(event.innermost, RequestPrepared | EndpointObserved | RunEnded) and holds_mark(event)
 
 
 def checked_prompt(plan: Plan, prompt: Prompt | Message) -> Message:

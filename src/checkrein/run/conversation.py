@@ -32,13 +32,15 @@ class Conversation:
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the finishing tool."""
 
-    def follow(self, earlier: "Conversation") -> None:
-        """Go on from a chat's last send, whose messages need not be checked or encoded again."""
-        self.messages[:0] = earlier.history()
+    def follow(self, earlier: "Conversation") -> int:
+        """Go on from a chat's last send, and give how many of its first messages are kept as they were sent."""
+        self.messages[:0] = kept = earlier.history()
         self.before_prompt = tuple(self.messages)
         self._prompt_at = self._reply_at = len(self.messages)
         self.whole_results, self.memo = earlier.whole_results, earlier.memo
         self.last_call_number = max(self.last_call_number, earlier.last_call_number)
+        changed = (n for n in range(earlier._prompt_at, len(kept)) if kept[n] != earlier.messages[n])
+        return next(changed, len(kept))
 
     def copy(self) -> "Conversation":
         twin = copy.copy(self)

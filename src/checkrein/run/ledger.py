@@ -1,14 +1,27 @@
 """The part of the fold that counts what a run and its sub-agents have spent, may have spent, and have done."""
 
+import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from decimal import Decimal
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ..events import ModelRequested, ModelResponded, RequestFailed
 from ..messages import Message, Outcome, ToolCall, Usage
+
+
+class Baseline(NamedTuple):
+    """A request whose usage arrived: its size, and the tokens that it and its reply came to."""
+
+    size: int
+    preamble: tuple[int, int]
+    tokens: int
+    messages: int
+    model: str
 
 
 class Spending:
@@ -17,6 +30,8 @@ class Spending:
         self.committed_usd = 0.0
         """What was reported, plus the reservations of requests that are in flight or never reported."""
         self.in_flight = 0
+        self.requests = 0
+        """Those that were answered, or are in flight."""
         self.tokens = 0
         """What counts towards a token limit."""
         self._costs: list[float | None] = []
@@ -24,22 +39,28 @@ class Spending:
     def reserve(self, event: ModelRequested) -> None:
         self.committed_usd += event.reserved_usd
         self.in_flight += 1
+        self.requests += 1
 
     def settle(self, event: ModelResponded | RequestFailed) -> None:
         self.usage += event.usage
         self.committed_usd += (event.cost_usd or 0) - event.released_usd
         self.in_flight -= 1
+        self.requests -= isinstance(event, RequestFailed)
         self.tokens += event.usage.total_tokens or (event.guessed_tokens if isinstance(event, ModelResponded) else 0)
         self._costs.append(event.cost_usd)
 
     @property
     def cost_usd(self) -> float | None:
         """None if any reply was unpriced or had no usage: a part of the cost must not pass for the whole."""
-        return None if None in self._costs else sum(filter(None, self._costs), 0.0)
+        return None if None in self._costs else self.reported_usd
+
+    @property
+    def reported_usd(self) -> float:
+        return sum(filter(None, self._costs), 0.0)
 
     @property
     def unreported_usd(self) -> float:
-        return max(0, round(self.committed_usd - sum(filter(None, self._costs)), 10))
+        return max(0, round(self.committed_usd - self.reported_usd, 10))
 
 
 class CallRecord:
@@ -52,6 +73,8 @@ class CallRecord:
             if result.outcome == "unknown"
         }
         """Calls in this conversation, sub-agents' too, that may or may not have taken effect."""
+        self.unknown_tools: set[str] = set()
+        """The tools of which this run, or one below it, has made such a call."""
         self._succeeded: set[bytes] = set()
         self._failed_turns: Counter[bytes] = Counter()
         self._failed_now: set[bytes] = set()
@@ -73,12 +96,18 @@ class CallRecord:
         elif outcome == "ok":
             del self._failed_turns[identity]
 
-    def is_unknown(self, call: ToolCall, schema: dict[str, Any]) -> bool:
-        """Whether the same call is among the unknown. Leaving an argument out is the same as giving its default."""
-        earlier = [one for one in self.unknown.values() if one.name == call.name]
+    def is_unknown(self, call: ToolCall, schema: dict[str, Any], validated: Callable[[Any], object] | None) -> bool:
+        """Whether the same call is among the unknown, however its arguments are spelt."""
+        earlier = [one.arguments for one in self.unknown.values() if one.name == call.name]
         properties = schema.get("properties", {}).items() if earlier else ()
         defaults = {name: rule["default"] for name, rule in properties if isinstance(rule, dict) and "default" in rule}
-        return any(defaults | one.arguments == defaults | call.arguments for one in earlier)
+        for arguments in earlier:
+            if _by_value(defaults | arguments) == _by_value(defaults | call.arguments):
+                return True
+            with suppress(Exception):  # Arguments that the tool no longer takes are other arguments.
+                if validated and validated(arguments) == validated(call.arguments):
+                    return True
+        return False
 
     def failed_this_turn(self, call: ToolCall) -> bool:
         return call_identity(call) in self._failed_now
@@ -89,3 +118,14 @@ class CallRecord:
 
 def call_identity(call: ToolCall) -> bytes:
     return msgspec.json.encode([call.name, call.arguments, call.problem], order="sorted")
+
+
+def _by_value(data: Any) -> Any:
+    """The data with 50, 50.0 and "50.00" made equal, and without the nulls that stand for arguments left out."""
+    if isinstance(data, dict):
+        return {key: _by_value(value) for key, value in data.items() if value is not None}
+    if isinstance(data, list):
+        return [_by_value(item) for item in data]
+    if type(data) in (int, float) or (isinstance(data, str) and re.fullmatch(r"-?[0-9]{1,30}(\.[0-9]{1,30})?", data)):
+        return Decimal(str(data))
+    return data

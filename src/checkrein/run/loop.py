@@ -8,6 +8,7 @@ from typing import Any
 
 from ..errors import CallNotSent, CheckreinError, DefinitionsChanged, EndpointDenied
 from ..events import CANCELLED, LimitReached, RunResumed, Status
+from ..redaction import remembering_tokens
 from ..result import Result
 from .ask import ask_model
 from .budget import LIMIT_STATUSES, LimitHit
@@ -15,6 +16,7 @@ from .context import Run
 from .door import call_tools
 from .for_whom import acting_for
 from .gatekeeping import connect
+from .nesting import nested
 from .person import require_person
 from .pool import Connections
 from .saving import saved_in_journal
@@ -43,14 +45,16 @@ async def drive(run: Run) -> None:
 
 async def execute(run: Run) -> Result[Any]:
     """Take a run, new or saved, to its result. However it stops, its last event says so."""
+    run.family.loop = asyncio.get_running_loop()
     try:
-        async with saved_in_journal(run):
-            started = run.state.started if run.state.events else run.start
-            with nullcontext() if run.parent else acting_for(started.context):
-                if (ended := run.state.ended) and not ended.resumable:
-                    run.output = saved_output(run.state, run.plan.finishing)
-                else:
-                    await _run_to_an_end(run)
+        with nested(run), remembering_tokens():
+            async with saved_in_journal(run):
+                started = run.state.started if run.state.events else run.start
+                with nullcontext() if run.parent else acting_for(started.context):
+                    if (ended := run.state.ended) and not ended.resumable:
+                        run.output = saved_output(run.state, run.plan.finishing)
+                    else:
+                        await _run_to_an_end(run)
     except CheckreinError as error:
         error.result = run.result() if run.state.ended else None
         raise
@@ -83,12 +87,12 @@ async def _drive_in_time(run: Run) -> None:
     seconds, stand_in = run.plan.settings.limits.max_duration_secs, run.family.stand_in
     try:
         async with (
-            asyncio.timeout(seconds - run.state.seconds if seconds else None) as deadline,
+            asyncio.timeout(None if seconds is None else seconds - run.state.seconds) as run.deadline,
             stand_in.connect(run) if stand_in else _connect(run) as run.connections,
         ):
             await drive(run)
     except TimeoutError:
-        if not deadline.expired():
+        if not (run.deadline and run.deadline.expired()):
             raise
         raise LimitHit("duration", f"The run reached limits.max_duration_secs ({seconds:g} s).") from None
 

@@ -8,9 +8,10 @@ from .. import events as e
 from ..history import INTERRUPTED
 from ..messages import Media, Message, ToolCall, ToolResult
 from ..preflight import Observation
+from ..redaction import holds_mark
 from ..result import Result
 from .conversation import Conversation
-from .ledger import CallRecord, Spending, call_identity
+from .ledger import Baseline, CallRecord, Spending, call_identity
 from .waits import IN_DOUBT, Wait, Waiting
 
 _AFTER_A_WAIT = (e.RunResumed, e.CallResolved, e.ApprovalDecided, e.QuestionAnswered)
@@ -31,8 +32,10 @@ class State:
         self.response: e.ModelResponded | None = None
         self.answer_pending = False
         """The last response is an answer, or a fragment of one, that has not been judged."""
-        self.baseline: tuple[int, int] | None = None
-        """The size of the last request whose usage arrived, and the tokens that it and its reply came to."""
+        self.baselines: list[Baseline] = []
+        """The chat's last report, if it has one, and each of this run's since the conversation was last rewritten."""
+        self.redacted = holds_mark(self.conversation.messages)
+        """The model may have been shown the mark that stands for a secret."""
         self.retries: list[e.RequestRetried] = []
         """The failed attempts at the coming model call."""
         self.rejections: Counter[str] = Counter()
@@ -65,6 +68,23 @@ class State:
         return [call for call in calls if call.name != finishing and call.id not in self.waiting.calls]
 
     @property
+    def baseline(self) -> Baseline | None:
+        """The last report, unless it is another model's, whose tokens are not this one's."""
+        return self.baselines[-1] if self.baselines and self.baselines[-1].model == self.started.model else None
+
+    @property
+    def is_unfinished(self) -> bool:
+        """It was paused, cut short by a crash, or failed with an approved call still to make."""
+        if not self.ended or self.ended.status == "paused":
+            return True
+        approved = (
+            state.waiting.is_approved(call) and call not in state.started_calls
+            for state in self.with_descendants()
+            for call in state.conversation.open_calls
+        )
+        return self.ended.status == "failed" and self.ended.resumable and any(approved)
+
+    @property
     def awaits_person(self) -> bool:
         """It is paused, and not all that it waits for has been decided."""
         return bool(self.ended and self.ended.status == "paused" and not self.aborted and self.waits())
@@ -92,7 +112,8 @@ class State:
                 self.calls.add(self.conversation.open_calls[event.call_id], event.outcome)
                 self.conversation.add_finished(event)
                 if child := self.children.get(f"{self.started.run_id}/{event.call_id}"):
-                    self.calls.unknown |= child.unknown_calls()
+                    self.calls.unknown |= (unknown := child.unknown_calls())
+                    self.calls.unknown_tools |= {call.name for call in unknown.values()}
             case e.ToolNotSent():
                 self.started_calls.pop(event.call_id, None)
             case e.RunStarted():
@@ -102,7 +123,7 @@ class State:
                 self._prepare_retry(event)
             case e.ContextShrunk():
                 self.conversation.shrink(event.cuts)
-                self.baseline = None
+                self.baselines = []
             case e.AnswerRejected():
                 self._reject(event)
             case e.EndpointObserved():
@@ -112,7 +133,8 @@ class State:
                 self.withheld[event.name] = event.reason
             case e.AssertionFailed():
                 self.failed_assertion = event.message
-            case e.SubAgentEvent():
+            # A run that a tool started has a state of its own, and is only counted here.
+            case e.SubAgentEvent() if not event.run_id.startswith(f"{self.started.run_id}+"):
                 child = self.child(event.run_id)
                 child.apply(event.event)
                 self.calls.unknown |= child.calls.unknown
@@ -149,6 +171,12 @@ class State:
                 self.spending.settle(failed)
             case e.ToolFinished() as finished:
                 self.media += finished.media
+                if finished.outcome == "unknown":
+                    self.calls.unknown_tools.add(finished.name)
+            case e.SecretRedacted():
+                self.redacted = True
+            case e.QuestionAnswered() | e.CallResolved(outcome="happened") | e.ApprovalDecided() as decision:
+                self.redacted |= holds_mark(decision)  # A person's words are redacted where they are given.
             case e.CallResolved(outcome="abort"):
                 self.aborted = True
             case e.EndpointObserved(observation=seen):
@@ -163,7 +191,8 @@ class State:
         finishes = any(call.name == self.started.finishing_tool for call in event.tool_calls)
         self.answer_pending = event.finish != "tool_calls" or finishes
         if self.requested and event.usage.input_tokens:
-            self.baseline = self.requested.size, event.usage.total_tokens
+            size, preamble, messages = self.requested.size, self.requested.preamble, len(self.conversation.messages)
+            self.baselines.append(Baseline(size, preamble, event.usage.total_tokens, messages, self.started.model))
         if event.finish != "refusal":  # A refusal left in the history draws the same refusal again.
             self.conversation.add_reply(event.message)
 
@@ -175,7 +204,7 @@ class State:
             self.tool_media = False
         elif event.kind == "stale_thinking":
             self.conversation.forget_thinking()
-            self.baseline = None
+            self.baselines = []
 
     def _reject(self, event: e.AnswerRejected) -> None:
         self.answer_pending = False
@@ -192,8 +221,16 @@ class State:
             state.spending.in_flight = 0  # A request that was in flight is lost, and keeps its reservation.
         if self.was_cut_by_limit:
             self.conversation.drop_reply()  # The limit may since have been raised.
-            self.answer_pending, self.response, self.baseline = False, None, None
+            self.answer_pending, self.response = False, None
             self.turns -= 1
+
+    def follow(self, earlier: "State") -> None:
+        """Go on from the chat's send before this one."""
+        shared = self.conversation.follow(earlier.closed_conversation())
+        self.calls.unknown |= earlier.unknown_calls()
+        self.redacted |= earlier.redacted
+        # A report holds only while the messages that it counted are all there, and rejected answers are left out.
+        self.baselines = [baseline for baseline in earlier.baselines if baseline.messages <= shared][-1:]
 
     def closed_conversation(self) -> Conversation:
         """The conversation as a chat would go on from it. The run's own stays open, in case the run resumes."""
@@ -288,8 +325,7 @@ def fold(events: Sequence[e.Recorded], earlier: State | None = None, history: Se
         history = events[0].history
     state = State(Conversation(history))
     if earlier:
-        state.conversation.follow(earlier.closed_conversation())
-        state.calls.unknown |= earlier.unknown_calls()
+        state.follow(earlier)
     for event in events:
         state.apply(event)
     return state

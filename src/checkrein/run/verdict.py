@@ -1,10 +1,12 @@
 """Judges a proposed answer: it ends the run, or goes back to the model with the reasons."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from ..answer.finishing import Finishing, Proposal
 from ..answer.guardrails import Verdict, verdict_of
 from ..answer.output import InvalidAnswer
+from ..answer.text_calls import call_in_text
 from ..errors import RunConflict
 from ..events import (
     OK_STATUSES,
@@ -17,9 +19,11 @@ from ..events import (
     TextDelta,
 )
 from ..messages import Media, ToolCall
+from ..redaction import MARK
 from ..tasks import together
-from .budget import LimitHit
+from .budget import LimitHit, refuse_overspent
 from .context import Run
+from .nesting import Scope
 from .state import State
 
 
@@ -33,15 +37,23 @@ async def judge_answer(run: Run) -> None:
     assert response
     if response.finish == "refusal":
         run.end("refused", "The model or its provider refused to answer.")
-    elif response.finish == "length":
-        if run.state.requested and (limit := run.state.requested.clamped_by):
-            raise LimitHit(limit, f"The reply was cut off where the run's limit on {limit} ran out.")
-        run.end("truncated", "The reply was cut off at the model's token limit. Raise max_tokens.")
-    else:
-        try:
+        return
+    try:
+        if response.finish == "length":
+            _cut_off(run, response)
+        else:
             await _weigh(run, response)
-        except _Rejected as rejected:
-            await run.record(rejected.event)
+    except _Rejected as rejected:
+        await run.record(rejected.event)
+
+
+def _cut_off(run: Run, response: ModelResponded) -> None:
+    if run.state.requested and (limit := run.state.requested.clamped_by):
+        raise LimitHit(limit, f"The reply was cut off where the run's limit on {limit} ran out.")
+    if response.cut_in_call:
+        advice = "Call again with shorter arguments, or do the work in several smaller calls."
+        _retry(run, "cut_off", 1, f"Your reply was cut off at the token limit, so none of its calls was made. {advice}")
+    run.end("truncated", "The reply was cut off at the model's token limit. Raise max_tokens.")
 
 
 async def _weigh(run: Run, response: ModelResponded) -> None:
@@ -50,6 +62,10 @@ async def _weigh(run: Run, response: ModelResponded) -> None:
     call = next(iter(run.state.conversation.open_calls.values()), None)  # Only finishing calls are still open.
     text = response.message.answer
     _check_siblings(run, response)
+    if not call and (name := _called_in_text(run, text)):
+        feedback = f"You wrote a call of {name} as text, so it was not made. Call the tool, or answer in words."
+        _retry(run, "output", settings.output_retries, feedback)
+        return run.end("failed", f"The model wrote a call of {name} as text. Check the server's support for tools.")
     if not call and finishing.completion.grade(text, signalled=False, confidence=None).status == "low_confidence":
         _retry(run, "completion", rules.on_low.max_retries, f"The task is not finished. {finishing.instruction}")
         return run.end("low_confidence", "The model never signalled that the task was complete.", confidence=0.0)
@@ -57,12 +73,22 @@ async def _weigh(run: Run, response: ModelResponded) -> None:
         if not (call or text.strip() or any(isinstance(part, Media) for part in response.message.content)):
             raise InvalidAnswer("The reply is empty.")
         proposal = finishing.from_call(call) if call else finishing.from_text(text)
+        if run.plan.finishing._output and run.saw_the_mark and MARK in proposal.text:
+            raise InvalidAnswer(f"It holds {MARK}, which stands for a secret that you cannot pass on.")
         if proposal.confidence is None and run.state.rejections["confidence"]:
             raise InvalidAnswer("It has no confidence, and the last one was too low.")
     except InvalidAnswer as error:
         _retry(run, "output", settings.output_retries, f"The result is not valid: {error} {finishing.instruction}")
         return run.end("failed", f"The model gave no valid result: {error}")
     return await _conclude(run, proposal, proposal.text if call else text)
+
+
+def _called_in_text(run: Run, text: str) -> str | None:
+    tool = run.plan.finishing.tool
+    # An output type with a field called `name` may rightly look like a call.
+    if run.plan.settings.tool_choice == "none" or (tool and "name" in tool.schema.get("properties", ())):
+        return None
+    return call_in_text(text, {*run.offered(), *([tool.name] if tool else [])})
 
 
 async def _conclude(run: Run, proposal: Proposal, graded_text: str) -> None:
@@ -104,6 +130,7 @@ def _obey(run: Run, decision: ApprovalDecided, proposal: Proposal) -> None:
 
 
 def _accept(run: Run, status: Status, reason: str, proposal: Proposal) -> None:
+    refuse_overspent(run)
     run.output = proposal.output
     if (show := run.reader) and proposal.text and (run.plan.holds_answers or proposal.signalled):
         show(TextDelta(proposal.text))
@@ -142,7 +169,8 @@ def _retry(run: Run, cause: RejectionCause, allowed: int, feedback: str) -> None
 async def check_guardrails(run: Run, proposal: Proposal) -> Verdict:
     """Run them all, at once, and record each one's event in order."""
     guards = run.plan.guards
-    reasons = await together([guard.breach(run, proposal) for guard in guards]) if guards else []
+    async with Scope(run) if guards else nullcontext():
+        reasons = await together([guard.breach(run, proposal) for guard in guards]) if guards else []
     verdict = verdict_of([(guard.rule, reason) for guard, reason in zip(guards, reasons, strict=True)])
     for event in verdict.events:
         run.note(event)

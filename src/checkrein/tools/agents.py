@@ -61,7 +61,8 @@ def _tool(name: str, description: str, properties: dict[str, Any], **options: An
 async def _spawn(arguments: dict[str, Any]) -> Returned:
     """A copy of the calling agent that answers in plain text. Its parent's limits bind it, so it needs none."""
     parent = current_call.get().run.plan
-    turns = min(int(arguments.get("max_turns", parent.settings.turn_limit)), parent.settings.turn_limit)
+    limits = [int(arguments.get("max_turns", 0)), parent.settings.turn_limit]
+    turns = min(filter(None, limits), default=None)
     settings = parent.settings.model_copy(update={"max_turns": turns, "limits": Limits()})
     plan = replace(parent, settings=settings, finishing=Finishing(Completion(mode="natural"), None))
     # The context is the model's own text, so it goes in the prompt: it must not outrank the system prompt.
@@ -100,6 +101,10 @@ async def _run_child(plan: Plan, prompt: str, about: dict[str, Any]) -> Returned
 def _stop_at_a_limit_above(child: Run) -> None:
     """The call stays open, so that under a higher limit the child goes on from where it was."""
     reached, own = child.state.events[-2], child.plan.settings.limits
-    unset = {"tokens": not own.max_tokens, "cost": not own.max_cost_usd}
+    unset = {
+        "tokens": own.max_tokens is None,
+        "cost": own.max_cost_usd is None,
+        "requests": "max_requests" not in own.model_fields_set,
+    }
     if isinstance(reached, LimitReached) and unset.get(reached.limit):
         raise LimitHit(reached.limit, reached.reason)
