@@ -208,6 +208,6 @@ def test_on_the_mock_a_judge_takes_the_next_reply():
 
 
 async def test_a_judge_or_check_with_a_timeout_of_none_has_no_limit():
-    rules = [Check(lambda answer: True, timeout=None)]
-    assert [rule.timeout for rule in rules] == [None]
+    rules = [Judge("Good?", timeout=None), Check(lambda answer: True, timeout=None)]
+    assert [rule.timeout for rule in rules] == [None, None]
     assert (await Agent(Mock(["Yes.", "PASS"]), guardrails=rules).run("Go.")).ok

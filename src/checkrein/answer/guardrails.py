@@ -117,7 +117,8 @@ class Judge(Guardrail):
     """By default 150, or 4096 for a model that reasons unasked."""
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
     """By default 0, or none for a model that reasons unasked."""
-    timeout: Seconds = 30
+    timeout: Seconds | None = 30
+    """In seconds. None is no limit."""
     price: Price | None = None
     """For a judge whose model is not the agent's and has no listed price."""
 
