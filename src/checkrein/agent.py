@@ -62,7 +62,7 @@ class AgentOptions(TypedDict, total=False):
     extended_thinking: bool
     thinking_budget: int | None
     prompt_cache: bool
-    max_result_chars: int
+    max_result_chars: int | None
     price: Price | Mapping[str, float] | None
     network: Network | Mapping[str, float | None]
     limits: Limits | Mapping[str, Any]

@@ -119,8 +119,8 @@ class Settings(Options):
     """Tokens to think with. Turns `extended_thinking` on."""
     prompt_cache: bool = True
     """Ask for prompt caching, on providers that must be asked."""
-    max_result_chars: Annotated[int, Field(ge=200)] = 50_000
-    """The most of one tool result that the model sees."""
+    max_result_chars: Annotated[int, Field(ge=200)] | None = 50_000
+    """The most of one tool result that the model sees; None is all of it."""
     price: Price | None = None
     """Replaces the built-in price list."""
     network: Network = Field(default_factory=Network)

@@ -58,6 +58,10 @@ class TypeChecker:
         """Why the value has the wrong shape; empty if it has the right one. No validator of the user's runs."""
         return [] if self.as_shown.accepts(value) else self._lenient.problems(value)
 
+    def restore(self, text: str) -> Any:
+        """The user's type for JSON that was accepted once, perhaps when a union still dropped fields."""
+        return self._adapter.validate_json(text)
+
     def convert(self, value: Any) -> Any:
         """The user's type for a JSON value of the right shape. Raises `InvalidValue`."""
         try:

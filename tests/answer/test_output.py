@@ -8,6 +8,7 @@ import sys
 import typing
 
 import jsonschema_rs
+import pydantic
 import pytest
 from pydantic import BaseModel, field_validator
 
@@ -152,3 +153,20 @@ async def test_a_loosely_written_schema_still_holds_and_formats_are_checked(sche
 async def test_json_escapes_hide_nothing_from_a_guardrail(rule):
     mock = Mock([Mock.call("submit_result", text="Card:\n4111111111111111")])
     assert not (await Agent(mock, output={"type": "object"}, guardrails=rule, guardrail_retries=0).run("Go.")).ok
+
+
+async def test_a_finished_run_gives_its_result_though_a_union_would_now_send_it_back(sqlite_file, monkeypatch):
+    class Found(pydantic.BaseModel):
+        number: int
+
+    class Missing(pydantic.BaseModel):
+        reason: str
+
+    def agent():
+        script = Mock([Mock.call("submit_result", result={"number": 7, "stray": True})])
+        return Agent(script, output=Found | Missing, journal=sqlite_file)
+
+    with monkeypatch.context() as format_1:
+        format_1.setattr("checkrein.typed.validator_of", lambda adapter: adapter.validator)
+        await agent().run("Find it.", run_id="r")
+    assert (await agent().resume("r")).output == Found(number=7)

@@ -169,3 +169,13 @@ def test_a_sub_agents_journal_must_be_its_parents(tmp_path):
     for journal in (None, tmp_path / "b.db"):
         with pytest.raises(SetupError, match="'helper' has a journal of its own"):
             Agent("mock", tools=[helper], journal=journal)
+
+
+def test_a_chat_or_an_overridden_run_is_refused_as_a_sub_agent():
+    class Polite(Agent):
+        async def run(self, prompt, **options):
+            return await super().run(f"Please: {prompt}", **options)
+
+    for given, words in ((Agent("mock").chat(), "is a chat"), (Polite("mock"), "overrides `run`")):
+        with pytest.raises(SetupError, match=words):
+            Agent("mock", tools=[given])

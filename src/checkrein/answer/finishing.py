@@ -38,7 +38,7 @@ class Finishing:
 
     def __init__(self, completion: Completion, output: OutputType | None, *, complete_named: bool = False) -> None:
         self.completion = completion
-        self._output = output
+        self.output = output
         self._envelope: Schema | None = None
         self._shown: dict[str, Any] = {}
         self.tool: ToolSpec | None = None
@@ -58,7 +58,7 @@ class Finishing:
         envelope = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
         self._envelope = Schema(envelope, quote_values=False)
         self._shown = envelope | {"required": list(dict.fromkeys([*required, *wanted]))}
-        schema = self._around(self._output.schema if self._output else {"type": "string"})
+        schema = self._around(self.output.schema if self.output else {"type": "string"})
         self.tool = ToolSpec(name, "Give the final result. This ends the task.", schema)
 
     def _around(self, schema: dict[str, Any]) -> dict[str, Any]:
@@ -68,13 +68,13 @@ class Finishing:
     @property
     def bare_schema(self) -> dict[str, Any] | None:
         """The tool's schema without the text of `Annotated`, which is no part of a saved run's identity."""
-        if not self._output:
+        if not self.output:
             return self.tool.schema if self.tool else None
-        return self._around(self._output.bare_schema) if self._envelope else self._output.bare_schema
+        return self._around(self.output.bare_schema) if self._envelope else self.output.bare_schema
 
     @property
     def can_reject(self) -> bool:
-        return bool(self._output) or self.completion.mode != "natural"
+        return bool(self.output) or self.completion.mode != "natural"
 
     def from_call(self, call: ToolCall) -> Proposal:
         if call.problem:
@@ -88,8 +88,8 @@ class Finishing:
         return self._proposal(arguments["result"])._replace(signalled=True, confidence=arguments.get("confidence"))
 
     def from_text(self, text: str) -> Proposal:
-        return self._proposal(self._output.read_text(text)) if self._output else Proposal(text, text)
+        return self._proposal(self.output.read_text(text)) if self.output else Proposal(text, text)
 
     def _proposal(self, value: Any) -> Proposal:
         text = value if isinstance(value, str) else msgspec.json.encode(value).decode()
-        return Proposal(text, self._output.validate(value) if self._output else value, is_json=text is not value)
+        return Proposal(text, self.output.validate(value) if self.output else value, is_json=text is not value)

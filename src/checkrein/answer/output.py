@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import pydantic
@@ -60,6 +61,12 @@ class OutputType:
             return self._checker.convert(value) if isinstance(self._checker, TypeChecker) else value
         except InvalidValue as error:
             raise InvalidAnswer(str(error)) from None
+
+    def restore(self, answer: str) -> Any:
+        """The caller's type for a saved answer that today's checks would send back. None if the type refuses it."""
+        with suppress(pydantic.ValidationError):
+            return self._checker.restore(answer) if isinstance(self._checker, TypeChecker) else None
+        return None
 
     def read_text(self, text: str) -> Any:
         """The JSON value of a plain reply: the whole of it, or its only fenced block."""

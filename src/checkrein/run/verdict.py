@@ -73,7 +73,7 @@ async def _weigh(run: Run, response: ModelResponded) -> None:
         if not (call or text.strip() or any(isinstance(part, Media) for part in response.message.content)):
             raise InvalidAnswer("The reply is empty.")
         proposal = finishing.from_call(call) if call else finishing.from_text(text)
-        if run.plan.finishing._output and run.saw_the_mark and MARK in proposal.text:
+        if finishing.output and run.saw_the_mark and MARK in proposal.text:
             raise InvalidAnswer(f"It holds {MARK}, which stands for a secret that you cannot pass on.")
         if proposal.confidence is None and run.state.rejections["confidence"]:
             raise InvalidAnswer("It has no confidence, and the last one was too low.")
@@ -145,6 +145,8 @@ def saved_output(state: State, finishing: Finishing) -> Any:
     try:
         return (finishing.from_call(call) if call else finishing.from_text(state.response.message.answer)).output
     except InvalidAnswer as error:
+        if finishing.output and (restored := finishing.output.restore(state.ended.answer or "")) is not None:
+            return restored
         raise RunConflict(
             f"The saved result of the run {state.started.run_id!r} no longer fits the output type: {error}"
         ) from None

@@ -48,6 +48,7 @@ class Kit:
         if isinstance(given, MCPSettings | A2ASettings):
             self.servers.append(given)
         elif isinstance(plan := getattr(target, "_plan", None), Plan):
+            _refuse_lookalike(target)
             named: dict[str, Any] = {"name": plan.settings.name, "description": plan.settings.description}
             self.local.append(agent_tool(plan, FunctionOptions(**named | options.model_dump(exclude_unset=True))))
             self.sub_agents[self.local[-1].name] = plan
@@ -87,3 +88,15 @@ class Kit:
                 raise SetupError(f"`ask` names {written!r}, which is not a tool here.{hint}", setting=("ask", written))
             self._add(written := name)
         self.local = [replace(tool, ask=True) if tool.name == written else tool for tool in self.local]
+
+
+def _refuse_lookalike(given: object) -> None:
+    """A sub-agent is run from its settings alone, so a chat's history or a subclass's `run` would be ignored."""
+    from ..agent import Agent
+
+    if getattr(type(given), "run", None) is not Agent.run:
+        what, method = ("overrides `run`", "run") if isinstance(given, Agent) else ("is a chat", "send")
+        raise SetupError(
+            f"A tool {what}, which a sub-agent would ignore. Pass a function that awaits its `{method}`; that run "
+            "still spends this agent's limits."
+        )

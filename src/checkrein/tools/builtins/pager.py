@@ -26,7 +26,10 @@ async def _read_on(arguments: dict[str, Any]) -> Returned:
     whole = run.state.conversation.whole_results.get(arguments["call_id"])
     if whole is None:
         return Returned("No cut result with that call_id is at hand. Make the original call again.", "error")
-    start, room = int(arguments["offset"]), run.plan.settings.max_result_chars - _FOOTER_ROOM
+    start, room = (
+        int(arguments["offset"]),
+        (run.plan.settings.max_result_chars or len(whole) + _FOOTER_ROOM) - _FOOTER_ROOM,
+    )
     end = start + min(int(arguments.get("length", 20_000)), room)
     footer = f"The next offset is {end}, of {len(whole):,}." if end < len(whole) else "This is the end."
     return Returned(f"{whole[start:end]}\n[{footer}]")
