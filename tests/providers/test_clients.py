@@ -75,6 +75,19 @@ async def test_bedrocks_binary_frames_are_read(server):
     assert (result.output, result.usage.total_tokens) == ("Hi.", 25)
     assert server.received[0].path == "/model/anthropic.claude-x/invoke-with-response-stream"
     assert server.received[0].headers["authorization"].startswith("AWS4-HMAC-SHA256")
+    assert server.bodies[0]["anthropic_version"] == "bedrock-2023-05-31"
+
+
+async def test_a_client_sends_a_temperature_with_the_version_that_takes_it(server):
+    server.play(says("anthropic", "Hi."))
+    async with (
+        anthropic.AsyncAnthropic(base_url=server.url, api_key="own", default_headers={"x-team": "a"}) as plain,
+        anthropic.AsyncAnthropicVertex(base_url=server.url, region="eu", project_id="p", access_token="t") as vertex,
+    ):
+        for client in (plain, vertex):
+            await Agent("anthropic/claude-haiku-4-5", client=client, temperature=0).run("Go.")
+    assert {"anthropic-version": "2023-06-01", "x-team": "a"}.items() <= server.received[0].headers.items()
+    assert server.bodies[1]["anthropic_version"] == "vertex-2023-10-16"
 
 
 def test_a_client_that_does_not_fit_is_refused():

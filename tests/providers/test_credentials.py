@@ -1,5 +1,6 @@
 """Which provider is chosen, where its requests go, and which credentials go with them."""
 
+import dataclasses
 import json
 import re
 import sys
@@ -9,7 +10,9 @@ import anthropic
 import openai
 import pytest
 
-from checkrein import MCP, Agent, Mock, ProviderError, SetupError, TextDelta
+from checkrein import MCP, Agent, Judge, Mock, ProviderError, SetupError, TextDelta
+from checkrein.providers import table
+from checkrein.providers.addresses import is_vendors
 from checkrein.providers.table import split_model
 from tests.support.calling import make_calls
 from tests.support.server import failure
@@ -30,7 +33,13 @@ KEYS = {
 def every_credential(monkeypatch):
     for provider, variable in KEYS.items():
         monkeypatch.setenv(variable, f"planted-{provider}-key")
-    for variable in ("OPENAI_ORG_ID", "OPENAI_PROJECT_ID", "OPENAI_ADMIN_KEY", "ANTHROPIC_AUTH_TOKEN"):
+    for variable in (
+        "OLLAMA_API_KEY",
+        "OPENAI_ORG_ID",
+        "OPENAI_PROJECT_ID",
+        "OPENAI_ADMIN_KEY",
+        "ANTHROPIC_AUTH_TOKEN",
+    ):
         monkeypatch.setenv(variable, f"planted-{variable}")
     monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", "Authorization: Bearer planted-custom\nX-Team: planted-team")
     monkeypatch.setenv("ANTHROPIC_CUSTOM_HEADERS", "x-api-key: planted-custom\nX-Team: planted-team")
@@ -87,17 +96,85 @@ async def test_a_bad_url_in_the_environment_is_a_setup_error(url, words, monkeyp
 @pytest.mark.usefixtures("every_credential")
 @pytest.mark.parametrize("provider", PROVIDERS)
 @pytest.mark.parametrize("given", [None, "given-key"])
-async def test_a_provider_gets_its_own_key_and_no_other_credential(provider, given, server):
+async def test_another_server_gets_the_given_key_and_nothing_from_the_environment(provider, given, server):
     server.play(says(provider, "Hi."))
     await agent_on(server, provider, api_key=given).run("Go.")
     (request,) = server.received
-    key = given or (f"planted-{provider}-key" if provider in KEYS else None)
-    name, value = {"anthropic": ("x-api-key", key), "gemini": ("x-goog-api-key", key)}.get(
-        provider, ("authorization", key and f"Bearer {key}")
+    name, value = {"anthropic": ("x-api-key", given), "gemini": ("x-goog-api-key", given)}.get(
+        provider, ("authorization", given and f"Bearer {given}")
     )
     assert request.headers.pop(name, None) == value
     assert "planted" not in json.dumps([request.headers, request.path, request.body])
     assert "given-key" not in request.path
+
+
+@pytest.fixture
+def vendor_at(monkeypatch):
+    """Moves a vendor's own address to a server of the test's."""
+
+    def move(provider, url):
+        monkeypatch.setitem(table._BY_NAME, provider, dataclasses.replace(table._BY_NAME[provider], base_url=url))
+
+    return move
+
+
+@pytest.mark.usefixtures("every_credential")
+@pytest.mark.parametrize("provider", KEYS)
+@pytest.mark.parametrize("path", [None, "/v2"])
+async def test_the_vendors_own_host_gets_its_key_and_no_other_vendors(provider, path, server, vendor_at):
+    vendor_at(provider, server.url)
+    server.play(says(provider, "Hi."))
+    await Agent(provider, base_url=path and server.url + path).run("Go.")
+    headers = json.dumps(server.received[0].headers)
+    # OPENAI_CUSTOM_HEADERS replaces the key, as in the SDK.
+    assert re.findall(r"planted-(\w+)-key", headers) == ([] if provider == "openai" else [provider])
+    assert ("planted-custom" in headers) == (provider in ("openai", "anthropic"))
+
+
+@pytest.mark.parametrize(
+    ("provider", "url", "own"),
+    [
+        ("openai", "https://API.openai.com:443/v1/", True),
+        ("openai", "https://eu.api.openai.com/v1", True),
+        ("ollama", "https://ollama.com", True),
+        ("openai", "http://api.openai.com/v1", False),
+        ("openai", "https://api.openai.com:8443/v1", False),
+        ("openai", "https://api.openai.com.example/v1", False),
+        ("openai", "https://notapi.openai.com/v1", False),
+        ("openai", "https://api.openai.com@example.com/v1", False),
+        ("openai", "https://api.groq.com/openai/v1", False),
+    ],
+)
+def test_a_url_is_the_vendors_by_its_scheme_host_and_port(provider, url, own):
+    assert is_vendors(split_model(f"{provider}/m")[0], url) == own
+
+
+@pytest.mark.parametrize(("path", "signed"), [("/team/", True), ("/other", False)])
+async def test_a_base_url_that_the_vendors_variable_names_too_gets_the_key(path, signed, server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "planted-key")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{server.url}/team")
+    server.play(says("openai", "Hi."))
+    await Agent("openai", base_url=server.url + path).run("Go.")
+    assert ("authorization" in server.received[0].headers) == signed
+
+
+@pytest.mark.usefixtures("every_credential")
+@pytest.mark.parametrize("judge", [None, "gpt-5.6", "openai/gpt-5.6"])
+async def test_a_judge_on_another_server_is_sent_no_key_from_the_environment(judge, server):
+    server.play(says("openai", "Hi."), says("openai", "PASS"))
+    assert (await Agent("openai", base_url=server.url, guardrails=[Judge("Good?", model=judge)]).run("Go.")).ok
+    assert ["planted" in json.dumps(request.headers) for request in server.received] == [False, False]
+
+
+@pytest.mark.usefixtures("every_credential")
+@pytest.mark.parametrize("provider", PROVIDERS)
+async def test_a_server_that_wanted_a_key_makes_the_error_say_to_pass_one(provider, server):
+    server.play(failure(401, "Who are you?"))
+    with pytest.raises(ProviderError, match=f"HTTP 401.*Pass api_key.*{KEYS.get(provider, '')}"):
+        await agent_on(server, provider, api_key=None).run("Go.")
+    with pytest.raises(ProviderError) as raised:
+        await agent_on(server, provider).run("Go.")
+    assert "Pass api_key" not in str(raised.value)
 
 
 @pytest.mark.usefixtures("every_credential")
@@ -179,6 +256,23 @@ async def test_no_proxy_may_name_a_port_and_a_socks_proxy_is_refused(server, mon
         await agent_on(server).run("Go.")
     monkeypatch.setenv("NO_PROXY", server.url.removeprefix("http://"))
     assert (await agent_on(server).run("Go.")).ok
+
+
+@pytest.mark.parametrize(("no_proxy", "proxied"), [("a.example, 127.0.0.0/8", False), ("10.0.0.0/8,::1/128", True)])
+async def test_no_proxy_may_name_a_range(no_proxy, proxied, server, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    server.play(says("ollama", "Hi."))
+    await agent_on(server).run("Go.")
+    assert server.received[0].path.startswith("http://") == proxied
+
+
+async def test_ollama_at_its_default_address_is_not_reached_through_a_proxy(server, monkeypatch, vendor_at):
+    vendor_at("ollama", server.url)
+    monkeypatch.setenv("HTTP_PROXY", server.url)
+    server.play(says("ollama", "Hi."))
+    await Agent("ollama/m").run("Go.")
+    assert server.received[0].path == "/v1/chat/completions"
 
 
 async def test_the_secrets_of_a_proxy_and_of_custom_headers_are_redacted(server, monkeypatch):

@@ -8,8 +8,10 @@ import re
 import pytest
 
 from checkrein import Agent, Media, SetupError, tool
-from checkrein.providers.portable import portable_schema
+from checkrein.providers.choice import choose_model
 from checkrein.providers.table import PROVIDERS as TABLE
+from checkrein.providers.tool_schemas import portable_schema
+from checkrein.settings import Settings
 from tests.support.server import failure
 from tests.support.vendor_types import check_request
 from tests.support.wire import DIALECTS, PROVIDERS, agent_on, calls_in, chunk, fragment, objects, results_in, says, sse
@@ -35,7 +37,8 @@ def holds(body, **fields):
 async def test_every_setting_reaches_every_provider(provider, server, add):
     stops = [] if PROVIDERS[provider] == "responses" else ["END"]
     settings = {"system": "Be brief.", "max_tokens": 77, "temperature": 0, "stop_sequences": stops}
-    body = await sent(server, provider, tools=[add], tool_choice="none", **settings)
+    model = {"anthropic": "anthropic/claude-sonnet-4-6", "openai": "openai/gpt-5.4"}.get(provider, provider)
+    body = await sent(server, model, tools=[add], tool_choice="none", **settings)
     expected = {
         "messages": {"max_tokens": 77, "stop_sequences": stops, "tool_choice": {"type": "none"}},
         "responses": {"max_output_tokens": 77, "tool_choice": "none", "store": False},
@@ -62,6 +65,7 @@ async def test_every_setting_reaches_every_provider(provider, server, add):
         ("gemini/gemini-3.6-flash", 30000, {"includeThoughts": True, "thinkingLevel": "HIGH"}),
         ("deepseek/deepseek-flash", None, {"thinking": {"type": "enabled"}}),
         ("mistral/mistral-medium-latest", None, {"reasoning_effort": "high"}),
+        ("mistral/magistral-medium-latest", None, {"reasoning_effort": "high"}),
         ("groq/openai/gpt-oss-120b", None, {"reasoning_effort": "medium"}),
     ],
 )
@@ -78,6 +82,17 @@ async def test_thinking_is_asked_for_in_each_models_way_and_with_tools(model, bu
         ("deepseek", {"extended_thinking": True, "tool_choice": "required"}),
         ("anthropic/claude-haiku-4-5", {"extended_thinking": True, "tool_choice": "required"}),
         ("anthropic/claude-haiku-4-5", {"thinking_budget": 100}),
+        ("anthropic", {"temperature": 0}),
+        ("anthropic/us.anthropic.claude-opus-4-7-v1", {"temperature": 1}),
+        ("anthropic/claude-haiku-4-5", {"temperature": 1.5}),
+        ("anthropic/claude-haiku-4-5", {"temperature": 0, "extended_thinking": True}),
+        *(
+            (f"anthropic/claude-{name}", {"tool_choice": "required"})
+            for name in ("sonnet-5-6", "opus-5-5", "fable-5-1")
+        ),
+        *((f"openai/{name}", {"temperature": 0}) for name in ("gpt-6.2-sol", "gpt-5-mini", "gpt-5.4-pro", "o3")),
+        ("openai/gpt-5.4", {"temperature": 0, "extended_thinking": True}),
+        ("gemini/gemini-2.5-flash-lite", {"thinking_budget": 200}),
         ("gemini", {"thinking_budget": 500, "max_tokens": 500}),
         ("gemini", {"thinking_budget": 500, "extended_thinking": False}),
     ],
@@ -90,10 +105,67 @@ def test_settings_that_a_model_cannot_honour_are_refused(model, settings, add):
 @pytest.mark.parametrize("provider", [*DIALECTS, "deepseek"])
 async def test_required_forces_the_first_turn_only(provider, server, add):
     server.play(says(provider, calls=ADD), says(provider, "3"))
-    await agent_on(server, provider, tools=[add], tool_choice="required").run("Add.")
+    model = "anthropic/claude-sonnet-5" if provider == "anthropic" else provider
+    await agent_on(server, model, tools=[add], tool_choice="required").run("Add.")
     forced = [bool(re.search('"(tool_choice|toolConfig)"', json.dumps(body))) for body in server.bodies]
     assert forced == [True, False]
     assert holds(server.bodies[0], thinking={"type": "disabled"}) == (provider == "deepseek")
+
+
+async def test_qwen_on_groq_is_asked_to_think_with_its_one_level(server):
+    server.play(says("groq", "Hi."))
+    await agent_on(server, "groq/qwen/qwen3-32b", extended_thinking=True).run("Go.")
+    assert server.bodies[0]["reasoning_effort"] == "default"
+
+
+@pytest.mark.parametrize(("temperature", "version"), [(None, "2026-10-21"), (0, "2023-06-01")])
+async def test_a_temperature_goes_with_the_version_of_anthropics_api_that_takes_it(temperature, version, server):
+    body = await sent(server, "anthropic/claude-haiku-4-5", temperature=temperature)
+    assert (body.get("temperature"), server.received[0].headers["anthropic-version"]) == (temperature, version)
+
+
+@pytest.mark.parametrize(("model", "as_item"), [("openai", True), ("openai/gpt-5.6", False), ("xai", False)])
+async def test_the_system_prompt_leads_the_input_where_instructions_are_not_cached(model, as_item, server):
+    body = await sent(server, model, system="Be brief.")
+    assert (body["input"][0] == {"role": "developer", "content": "Be brief."}) == as_item
+    assert ("instructions" in body) != as_item
+
+
+@pytest.mark.parametrize("settings", [{}, {"extended_thinking": True}, {"thinking_budget": 5000}])
+async def test_groqs_default_cap_leaves_room_for_a_prompt_on_the_free_plan(settings, server):
+    assert settings.get("thinking_budget", 4000) < (await sent(server, "groq", **settings))["max_tokens"] < 6500
+
+
+@pytest.mark.parametrize(("model", "budget"), [("2.5-flash", 128), ("2.5-flash-lite", 0), ("3.6-flash", None)])
+async def test_gemini_is_told_to_stop_thinking_with_the_smallest_budget_that_it_takes(model, budget, server):
+    body = await sent(server, f"gemini/gemini-{model}", extended_thinking=False)
+    assert body["generationConfig"].get("thinkingConfig", {}).get("thinkingBudget") == budget
+
+
+@pytest.mark.parametrize(
+    ("model", "settings", "marked"),
+    [
+        ("anthropic/claude-sonnet-5", {}, ["Be brief.", "3"]),
+        ("anthropic/claude-sonnet-5", {"prompt_cache": False}, []),
+        ("qwen/qwen3", {}, []),
+    ],
+)
+async def test_claude_behind_openrouter_gets_cache_marks(model, settings, marked, server, add):
+    server.play(says("ollama", calls=ADD), says("ollama", "Three."))
+    await agent_on(server, f"openai-compatible/{model}", system="Be brief.", tools=[add], **settings).run("Add.")
+    assert [item["text"] for item in objects(server.bodies[1]) if "cache_control" in item] == marked
+
+
+@pytest.mark.parametrize(
+    ("model", "uncapped"),
+    [
+        *((model, True) for model in ("xai", "openai-compatible/x-ai/grok-4.3", "openai-compatible/qwen3.5-plus")),
+        *((model, False) for model in ("xai/grok-4.20-non-reasoning", "openai", "ollama/qwen3", "mock")),
+    ],
+)
+def test_a_model_says_how_much_reasoning_it_can_bill_beyond_its_cap(model, uncapped):
+    tokens = choose_model(model, Settings(base_url="http://127.0.0.1")).uncapped_tokens
+    assert tokens > 80_000 if uncapped else tokens == 0
 
 
 async def test_anthropic_caches_the_shared_start_and_the_conversation_unless_told_not_to(server, add):
@@ -146,6 +218,27 @@ async def test_a_tools_media_reaches_a_model_that_takes_it_and_always_the_result
     assert body.count(PNG_64) == (0 if provider == "groq" else 2)
     assert ("(audio/x-rare) is not shown" in body) == (provider != "gemini")
     assert [media.mime_type for media in result.media] == ["image/png", "audio/x-rare"] * 2
+
+
+def linker(url):
+    return tool(lambda: Media.from_url(url), name="link")
+
+
+@pytest.mark.parametrize("provider", [*DIALECTS, "xai", "mistral"])
+@pytest.mark.parametrize(("url", "is_image"), [("https://img.example/a.png", True), ("file:///photos/a.png", False)])
+async def test_a_web_address_of_an_image_from_a_tool_is_sent_as_an_image(provider, url, is_image, server):
+    server.play(says(provider, calls=[("a", "link", {})]), says(provider, "Nice."))
+    await agent_on(server, provider, tools=[linker(url)]).run("Look.")
+    check_request(provider, body := server.bodies[1])
+    assert any(holds(body, **{key: url}) for key in ("url", "image_url", "fileUri")) == is_image
+    assert f"is at {url}" in json.dumps(results_in(body))
+
+
+@pytest.mark.parametrize("words", ["Unable to download the file.", "Cannot fetch content from the provided URL."])
+async def test_an_image_that_the_provider_cannot_fetch_is_sent_again_as_its_address(words, server):
+    server.play(says("anthropic", calls=[("a", "link", {})]), failure(400, words), says("anthropic", "A link."))
+    assert (await agent_on(server, "anthropic", tools=[linker("https://img.example/a.png")]).run("Look.")).ok
+    assert [holds(body, type="image") for body in server.bodies] == [False, True, False]
 
 
 async def test_a_model_that_turns_out_not_to_take_images_gets_a_note_instead(server):

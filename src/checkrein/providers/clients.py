@@ -11,9 +11,9 @@ import httpx2
 import msgspec
 
 from ..errors import ProviderError, SetupError
-from ..settings import Network
 from ..threads import call_user_code, in_thread
-from .dialects.base import Json
+from .addresses import version_headers
+from .dialects.base import Dialect, Json
 from .failures import http_failure
 from .transport import Response, Send
 
@@ -25,18 +25,20 @@ def sdk_of(client: Any) -> Literal["anthropic", "openai"]:
     return "anthropic" if "anthropic" in packages else "openai"
 
 
-def client_sender(client: Any, route: str, network: Network) -> Send:
+def client_sender(client: Any, dialect: Dialect) -> Send:
     """Through a copy of the client, which shares its connections and is never closed."""
     sdk, is_async = importlib.import_module(sdk_of(client)), inspect.iscoroutinefunction(client.post)
+    network, headers = dialect.settings.network, version_headers(dialect)
+    fields = _version_field(client, older=bool(headers))
     timeout = httpx2.Timeout(network.idle_timeout, connect=network.connect_timeout)
-    client = client.with_options(max_retries=0, timeout=timeout)
+    client = client.with_options(max_retries=0, timeout=timeout, default_headers=headers)
     if sdk.__name__ == "anthropic":
         # With any middleware, the SDK turns Bedrock's binary frames into SSE.
         client = client.with_middleware(_pass_on_async if is_async else _pass_on)
 
     @asynccontextmanager
     async def send(body: Json) -> AsyncIterator[Response]:
-        response = await _post(client, sdk, route, body)
+        response = await _post(client, sdk, dialect.route, body | fields)
         if is_async:
             async with aclosing(response), aclosing(response.aiter_bytes()) as chunks:
                 yield Response(response.status_code, response.headers, lambda: anext(chunks, b""))
@@ -48,6 +50,14 @@ def client_sender(client: Any, route: str, network: Network) -> Send:
                 await in_thread(response.close)
 
     return send
+
+
+def _version_field(client: Any, *, older: bool) -> Json:
+    """Bedrock and Vertex take the API's version in the body, and have names of their own for the older one."""
+    kinds = {base.__name__.removeprefix("Async") for base in type(client).__mro__}
+    if "AnthropicBedrock" in kinds:  # It refuses the SDK's default on several models.
+        return {"anthropic_version": "bedrock-2023-05-31"}
+    return {"anthropic_version": "vertex-2023-10-16"} if older and "AnthropicVertex" in kinds else {}
 
 
 def _pass_on(request: Any, call_next: Any) -> Any:

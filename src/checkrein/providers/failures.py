@@ -13,20 +13,33 @@ from ..errors import FailureKind, ProviderError
 from ..redaction import start_of
 
 _LONGEST_MESSAGE = 2000
-# Searched in order, in the error's code, type and message together.
+# Money or a daily quota is used up, which no wait within a run will clear.
+_EXHAUSTED = (
+    "insufficient.(quota|credits|balance)|billing_hard_limit|credit.balance|spend(ing)?.limit|usage_limit"
+    "|api usage limit|quotaid=[a-z]*perday|free-models-per-day"
+)
+# One request is larger than a whole minute's allowance, so only a smaller one can pass.
+_TOO_LARGE = "request.too.large"
+# Searched in order, in the error's labels and message together. The first kind quotes what the model wrote.
 _KINDS: tuple[tuple[FailureKind, str], ...] = (
-    ("permanent", "insufficient_quota|billing_hard_limit|credit balance"),  # Waiting does not clear these.
-    ("malformed_call", "tool_use_failed"),
+    ("malformed_call", "tool_use_failed|output_parse_failed|(error parsing|failed to parse) tool.call"),
+    ("permanent", _EXHAUSTED),
     (
         "stale_thinking",
-        "bound to a different conversation|invalid .?signature.? in .?thinking|invalid_encrypted_content",
+        "bound to a different conversation|invalid .?signature.? in .?thinking|invalid_encrypted_content"
+        "|(corrupted|invalid) thought.?signature|thought.?signature is not valid",
     ),
     (
         "overflow",
         r"context.{0,2}(length|window|size|limit)|(prompt|input) is too long"
-        r"|maximum prompt length|token count.* exceeds",
+        r"|maximum prompt length|token count.* exceeds|reduce the length of the (messages|prompt)"
+        rf"|maximum model length|input tokens exceed|exceeded model token limit|{_TOO_LARGE}",
     ),
-    ("media", r"\bimages?\b|image_url|\bvision\b|multi-?modal|content.{0,3} must be a string|\bmime|\bpdf\b"),
+    (
+        "media",
+        r"\bimages?\b|image_url|\bvision\b|multi-?modal|content.{0,3} must be a string|\bmime|\bpdf\b"
+        r"|(unable to|while|failed to) download|cannot fetch content|file.?ur[il]|robots\.txt",
+    ),
 )
 _PERMANENT_IN_STREAM = "invalid|authenticat|permission|not_found|validation|policy|access.?denied"
 
@@ -36,6 +49,11 @@ def http_failure(status: int | None, headers: Mapping[str, str], body: bytes) ->
         payload = msgspec.json.decode(body)  # Whatever the content type says: several providers mislabel errors.
     except (ValueError, RecursionError):
         payload = body.decode(errors="replace")
+    if status and 300 <= status < 400 and (location := headers.get("location")):
+        # The credentials and query of a URL can be secrets.
+        target = start_of(re.sub(r"(?<=//)[^/]*@|[?#].*", "", location), _LONGEST_MESSAGE)
+        words = f"HTTP {status}: The server redirects to {target}, and no redirect is followed. Check base_url."
+        return ProviderError(words, status=status)
     error = read_failure(payload, status)
     if (asked := _retry_after(headers)) is not None:
         error.retry_after = asked
@@ -46,19 +64,21 @@ def http_failure(status: int | None, headers: Mapping[str, str], body: bytes) ->
 
 def read_failure(payload: Any, status: int | None = None) -> ProviderError:
     """The error in a JSON body or, without a status, in a frame."""
-    if isinstance(payload, list) and payload:
-        payload = payload[0]
-    fields = payload if isinstance(payload, dict) else {"message": payload}
-    if isinstance(fields.get("error"), dict):
-        fields = fields["error"]
-    message = str(fields.get("message") or fields.get("error") or fields.get("detail") or payload or "no details")
+    fields, message = _fields_and_message(payload)
+    labels = _labels(fields)
+    if isinstance(metadata := fields.get("metadata"), dict) and (raw := metadata.get("raw")):
+        # OpenRouter's own message says only that the provider behind it failed.
+        with contextlib.suppress(TypeError, ValueError, RecursionError):
+            raw = msgspec.json.decode(raw)
+        upstream, said = _fields_and_message(raw)
+        message = f"{message.rstrip('.')}. {metadata.get('provider_name') or 'It'} said: {said}"
+        labels += f" {_labels(upstream)}"
     if generated := fields.get("failed_generation"):
         message += f" The model wrote: {generated}"
     message = " ".join(start_of(message, _LONGEST_MESSAGE).split())
     if status is None:
         codes = (str(fields.get(name)) for name in ("status_code", "code"))
         status = next((int(code) for code in codes if re.fullmatch(r"[45]\d\d", code)), None)
-    labels = f"{fields.get('code')} {fields.get('type')}"[:_LONGEST_MESSAGE].lower()
     return ProviderError(
         f"HTTP {status}: {message}" if status else message,
         kind=_kind(status, labels, message.lower()),
@@ -67,17 +87,37 @@ def read_failure(payload: Any, status: int | None = None) -> ProviderError:
     )
 
 
+def _fields_and_message(payload: Any) -> tuple[dict[str, Any], str]:
+    if isinstance(payload, list) and payload:
+        payload = payload[0]
+    fields = payload if isinstance(payload, dict) else {"message": payload}
+    if isinstance(fields.get("error"), dict):
+        fields = fields["error"]
+    return fields, str(fields.get("message") or fields.get("error") or fields.get("detail") or payload or "no details")
+
+
+def _labels(fields: dict[str, Any]) -> str:
+    """The error's code and type, and the codes that Anthropic and Google put in its details."""
+    details = str(fields.get("details"))[: 4 * _LONGEST_MESSAGE]
+    codes = [f"{name}={code}" for name, code in re.findall(r"'(error_code|quotaId)': '(\w+)", details)]
+    return f"{fields.get('code')} {fields.get('type')} {' '.join(codes)}"[:_LONGEST_MESSAGE].lower()
+
+
 def _kind(status: int | None, labels: str, message: str) -> FailureKind:
     if status in (401, 403):
         return "permanent"
     found = next((kind for kind, pattern in _KINDS if re.search(pattern, f"{labels} {message}")), None)
     if found == "media" and (status or 500) >= 500 and "support" not in message:
         found = None  # An overloaded vision model is not a model without vision.
-    if found and (status != 429 or found == "permanent"):  # A rate limit may well speak of images or context.
+    # A rate limit may well speak of images or context.
+    if found and (status != 429 or found == "permanent" or re.search(_TOO_LARGE, message)):
         return found
+    if status == 413:
+        return "overflow"
     if status is None:
         return "permanent" if re.search(_PERMANENT_IN_STREAM, labels) else "transient"
-    return "transient" if status in (408, 409, 429) or status >= 500 else "permanent"
+    # 498 is Groq's status for a lack of capacity.
+    return "transient" if status in (408, 409, 429, 498) or status >= 500 else "permanent"
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -1,15 +1,12 @@
-"""Names, call ids and schemas in forms that every provider takes, so that a history can move between them."""
+"""Names and call ids in forms that every provider takes, so that a history can move between them."""
 
 import functools
 import hashlib
 import re
-from typing import Any
 
 from ..messages import ToolCall, ToolResult
-from ..schemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
 
 LONGEST_NAME = 64
-_COMBINATORS = ("allOf", "anyOf", "oneOf")
 
 
 def digest(text: str, length: int) -> str:
@@ -44,44 +41,3 @@ class CallIds:
 
     def of_result(self, result: ToolResult) -> str:
         return self._by_call[result.call_id]
-
-
-def portable_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    """A copy to show the model: a plain object at the root. Arguments are still validated against the original."""
-    root = {"properties": {}, **_inline(schema, schema), "type": "object"}
-    for combinator in _COMBINATORS:  # Anthropic and OpenAI refuse these at the root.
-        for branch in [_inline(branch, schema) for branch in root.pop(combinator, ()) if isinstance(branch, dict)]:
-            root["properties"] = _merge_properties(root["properties"], branch.get("properties", {}))
-            if combinator == "allOf" and branch.get("required"):
-                root["required"] = list(dict.fromkeys([*root.get("required", ()), *branch["required"]]))
-    for refused in ("$schema", "enum", "const", "not"):
-        root.pop(refused, None)
-    return _adapt(root)  # type: ignore[no-any-return]
-
-
-def _inline(schema: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
-    found = re.fullmatch(r"#/(\$defs|definitions)/(.+)", str(schema.get("$ref")))
-    if found and isinstance(target := document.get(found[1], {}).get(found[2]), dict):
-        return {**target, **{key: value for key, value in schema.items() if key != "$ref"}}
-    return schema
-
-
-def _merge_properties(known: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
-    either = {name: {"anyOf": [known[name], more[name]]} for name in more if known.get(name, more[name]) != more[name]}
-    return {**known, **more, **either}
-
-
-def _adapt(node: Any) -> Any:
-    if isinstance(node, list):
-        return [_adapt(item) for item in node]
-    if not isinstance(node, dict):
-        return node
-    node = {**node, **{key: _adapt(node[key]) for key in HOLD_SCHEMAS if key in node}}
-    for key in HOLD_NAMED_SCHEMAS:
-        if isinstance(node.get(key), dict):
-            node[key] = {name: _adapt(child) for name, child in node[key].items()}
-    if "array" in (types if isinstance(types := node.get("type"), list) else [types]):
-        node.setdefault("items", {})  # OpenAI refuses an array without it.
-    if "const" in node:
-        node["enum"] = [node.pop("const")]  # Gemini has no `const`.
-    return node

@@ -1,7 +1,7 @@
 """A model behind an HTTP API."""
 
+import contextlib
 import os
-import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import cached_property
@@ -15,7 +15,7 @@ from ..messages import Media
 from ..redaction import Secrets, command_secrets, url_secrets
 from ..settings import DEFAULT_MAX_TOKENS, Settings
 from ..threads import load_off_loop
-from .addresses import request_headers, request_url
+from .addresses import is_vendors, request_headers, request_url
 from .clients import client_sender, sdk_of
 from .dialects.base import Dialect
 from .dialects.chat import ChatCompletions
@@ -25,7 +25,7 @@ from .dialects.responses import Responses
 from .model import Connection
 from .prices import LARGEST_CONTEXT, Pricing, fixed_pricing, listed_pricing
 from .streaming import StreamingConnection
-from .table import first_with_key, key_from_environment, split_model
+from .table import PROVIDERS, first_with_key, for_model, key_from_environment, split_model
 from .transport import http_sender
 
 _DIALECTS: dict[str, type[Dialect]] = {
@@ -35,6 +35,8 @@ _DIALECTS: dict[str, type[Dialect]] = {
     "gemini": Gemini,
 }
 _SDK_DIALECTS = {"anthropic": ["messages"], "openai": ["responses", "chat"]}
+# Ollama is often reached under another provider's name, and its port gives it away.
+_PORTS_THAT_CUT = {urlsplit(row.base_url or "").port for row in PROVIDERS if row.cuts_long_prompts}
 
 
 class RemoteModel:
@@ -53,10 +55,7 @@ class RemoteModel:
         self._dialect = _DIALECTS[provider.dialect](provider, name, settings)
         self.provider_name = provider.name
         self.name = f"{provider.name}/{name}"
-        # A local server has a small context, and may refuse a cap that does not fit in it.
-        self.max_tokens = settings.max_tokens or (
-            DEFAULT_MAX_TOKENS + settings.thinking_tokens if provider.hosted else None
-        )
+        self.max_tokens = settings.max_tokens or self._default_max_tokens()
         if client is not None:
             if settings.base_url or settings.api_key:
                 raise SetupError("client has its own base_url and api_key. Set them there.")
@@ -66,6 +65,13 @@ class RemoteModel:
             raise SetupError(
                 f"{provider.name} needs a base_url, such as 'http://localhost:8000/v1'.", setting=("model",)
             )
+
+    def _default_max_tokens(self) -> int | None:
+        if not self._provider.hosted:  # A local server has a small context, and may refuse a cap that does not fit it.
+            return None
+        if default := self._provider.default_max_tokens:
+            return max(default, (self._settings.thinking_budget or 0) + default // 4)
+        return DEFAULT_MAX_TOKENS + self._settings.thinking_tokens
 
     @cached_property
     def pricing(self) -> Pricing | None:
@@ -79,8 +85,8 @@ class RemoteModel:
 
     @cached_property
     def uncapped_tokens(self) -> int:
-        if not re.search(self._provider.uncapped_models, self._model):
-            return 0
+        if (tokens := for_model(self._provider.uncapped_tokens, self._model, 0)) is not None:
+            return tokens
         listed = self._listed_pricing()
         return listed.context_window if listed else LARGEST_CONTEXT
 
@@ -105,21 +111,44 @@ class RemoteModel:
             await load_off_loop(lambda: self.pricing)
         if self._client is not None:
             secrets.add(*(getattr(self._client, name, None) for name in ("api_key", "auth_token", "aws_secret_key")))
-            yield StreamingConnection(dialect, client_sender(self._client, dialect.route, network))
+            yield StreamingConnection(dialect, client_sender(self._client, dialect))
             return
         base_url, key = self._base_url(), self._key()
         secrets.add(key, *url_secrets(base_url))
         url, headers = self._address(base_url, key)
         secrets.add(*command_secrets([f"{name}: {value}" for name, value in headers.items()]))
-        async with http_sender(url, headers, network, secrets) as send:
-            yield StreamingConnection(dialect, send)
+        provider = self._provider
+        # The default address of a local server is on this machine, which a proxy cannot reach and must not overhear.
+        direct = not provider.hosted and base_url == provider.base_url
+        cuts_prompts = provider.cuts_long_prompts or url.port in _PORTS_THAT_CUT
+        async with http_sender(url, headers, network, secrets, direct=direct) as send:
+            yield StreamingConnection(
+                dialect, send, if_refused="" if key else self._no_key(), cuts_prompts=cuts_prompts
+            )
+
+    def _no_key(self) -> str:
+        words = "The request had no key. Pass api_key"
+        if key_from_environment(self._provider):
+            return f"{words}: {' or '.join(self._provider.key_variables)} is not sent to another server's base_url."
+        return f"{words}."
+
+    def _goes_to_vendor(self) -> bool:
+        """Whether requests go where the environment's key and headers were set to go."""
+        given, named = self._settings.base_url, self._url_from_environment()
+        with contextlib.suppress(httpx2.InvalidURL):
+            return (
+                not given
+                or is_vendors(self._provider, given)
+                or (bool(named) and request_url(self._dialect, given) == request_url(self._dialect, named))
+            )
+        return False
 
     def _address(self, base_url: str, key: str | None) -> tuple[httpx2.URL, dict[str, str]]:
         try:
             url = request_url(self._dialect, base_url)
         except httpx2.InvalidURL as error:
             raise SetupError(f"The URL for {self.name} is not valid: {error}.") from None
-        headers = request_headers(self._dialect, key, to_vendor=not self._settings.base_url)
+        headers = request_headers(self._dialect, key, to_vendor=self._goes_to_vendor())
         if url.scheme not in ("http", "https"):
             raise SetupError(f"{self._provider.url_variable} must start with http:// or https://.")
         if url.userinfo and "authorization" in headers:
@@ -127,18 +156,23 @@ class RemoteModel:
         return url, headers
 
     def _base_url(self) -> str:
+        return self._settings.base_url or self._url_from_environment() or self._provider.base_url or ""
+
+    def _url_from_environment(self) -> str:
         provider = self._provider
         named = os.environ.get(provider.url_variable or "", "").strip()
         if named and "://" not in named and not provider.hosted:  # OLLAMA_HOST is often a bare host.
             default_port = urlsplit(provider.base_url or "").port
             named = f"http://{named}" + (f":{default_port}" if default_port and ":" not in named else "")
-        return self._settings.base_url or named or provider.base_url or ""
+        return named
 
     def _key(self) -> str | None:
         """Read when a connection opens, so that an agent can be built and inspected without one."""
-        provider, given = self._provider, self._settings.api_key
-        key = given.get_secret_value().strip() if given is not None else key_from_environment(provider)
-        if not key and provider.hosted and not self._settings.base_url:
+        provider, given, to_vendor = self._provider, self._settings.api_key, self._goes_to_vendor()
+        key = key_from_environment(provider) if to_vendor else None
+        if given is not None:
+            key = given.get_secret_value().strip()
+        if not key and provider.hosted and to_vendor:
             raise SetupError(f"{self.name} needs an API key. Set {' or '.join(provider.key_variables)}, or api_key.")
         if key and not (key.isascii() and key.isprintable()):
             raise SetupError(f"The API key for {provider.name} has a line break or an odd character. Copy it again.")

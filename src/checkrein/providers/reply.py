@@ -1,5 +1,6 @@
 """Builds one assistant message from the pieces that a stream delivers."""
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
@@ -11,6 +12,7 @@ from ..errors import ProviderError
 from ..messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
 from ..redaction import start_of
 from ..schemas import parse_json
+from .think_tags import Opened, Tags, TagSplitter, may_hold_thinking
 
 Kind = Literal["text", "thinking", "call"]
 _QUOTED_CHARS = 500
@@ -34,10 +36,16 @@ class Draft:
 
 class Reply:
     def __init__(self, on_delta: Callable[[Kind, str], None] | None = None) -> None:
-        self._on_delta = on_delta
+        self._listener = self._on_delta = on_delta
+        self._tags: Tags = {}
+        self._opened: Opened = "never"
+        self._splitter: TagSplitter | None = None
         self.drafts: list[Draft] = []
         self.media: list[Media] = []
         self._usage: Usage | Callable[[], Usage] | None = None
+        self._earlier_usage: Usage | None = None
+        self.continuation: str | None = None
+        """The provider's token for the rest of a reply that it has paused."""
         self.recorded: Message | None = None
         """In a replay, the whole message."""
         self.usage_is_final = False
@@ -48,7 +56,51 @@ class Reply:
 
     @property
     def usage(self) -> Usage | None:
-        return self._usage() if callable(self._usage) else self._usage
+        usage = self._usage() if callable(self._usage) else self._usage
+        return usage + self._earlier_usage if usage and self._earlier_usage else usage or self._earlier_usage
+
+    def go_on(self) -> None:
+        """Make ready for the rest of the reply, which comes in a request with a bill of its own."""
+        self._earlier_usage, self._usage, self.usage_is_final = self.usage, None, False
+        self.finish = self.continuation = None
+
+    def expect_think_tags(self, tags: Tags, opened: Opened) -> None:
+        """Read reasoning between these tags as thinking. Deltas wait for a closing tag only if that is likely."""
+        self._tags, self._opened = tags, opened
+        if self._listener:
+            self._splitter = TagSplitter(tags, self._listener, may_be_open=opened == "likely")
+            self._on_delta = self._show_split
+
+    def _show_split(self, kind: Kind, piece: str) -> None:
+        assert self._splitter
+        assert self._listener
+        if kind == "text":
+            self._splitter.feed(piece)
+        else:
+            self._listener(kind, piece)
+            if self._opened == "likely":  # The server separates reasoning itself, so the text need not wait.
+                self._splitter.close()
+                self.expect_think_tags(self._tags, "never")
+        if self._splitter.settled:
+            self._on_delta = self._listener
+
+    def split_think_tags(self) -> bool:
+        """Move the reasoning that the whole reply starts with into a part of its own. True if it had no opening tag."""
+        unfinished = self._opened == "likely" and self.finish == "length"
+        if self._splitter:
+            self._splitter.close(unfinished_thought=unfinished)
+        first = next((draft for draft in self.drafts if draft.kind == "text" and draft.pieces), None)
+        if not first or not (may_hold_thinking(whole := "".join(first.pieces), self._tags) or unfinished):
+            return False
+        may_be_open = self._opened != "never" and not any(draft.kind == "thinking" for draft in self.drafts)
+        split: dict[Kind, list[str]] = {"text": [], "thinking": []}
+        splitter = TagSplitter(self._tags, lambda kind, text: split[kind].append(text), may_be_open=may_be_open)
+        splitter.feed(whole)
+        splitter.close(unfinished_thought=unfinished)
+        first.pieces = split["text"]
+        if "".join(split["thinking"]).strip():
+            self.drafts.insert(self.drafts.index(first), Draft("thinking", pieces=split["thinking"]))
+        return bool(split["thinking"]) and not whole.lstrip().startswith(tuple(self._tags))
 
     def report(self, usage: Usage | Callable[[], Usage], *, final: bool = True) -> None:
         """Counts are running totals, so the latest replaces the rest. Those on every frame come as a function."""
@@ -85,7 +137,7 @@ class Reply:
     def write_arguments(self, draft: Draft, arguments: Any) -> None:
         """Arguments come as JSON text or, from some servers, already parsed."""
         if arguments is not None:
-            self.write(draft, arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode())
+            self.write(draft, arguments if isinstance(arguments, str) else _as_json(arguments))
 
     def conclude(self, provider: str, last_call_number: int) -> tuple[Message, Finish]:
         """The whole message. Its calls are numbered on from those earlier in the conversation."""
@@ -114,6 +166,13 @@ class Reply:
         return message, "tool_calls" if message.tool_calls else "stop"
 
 
+def _as_json(arguments: Any) -> str:
+    try:
+        return msgspec.json.encode(arguments).decode()
+    except UnicodeEncodeError:  # Half of a surrogate pair. A model would send it as an escape, which is then refused.
+        return json.dumps(arguments, default=str)
+
+
 def parse_arguments(text: str) -> tuple[dict[str, Any], str | None]:
     """The arguments, or none and the problem."""
     if text.strip() in ("", "null"):
@@ -122,4 +181,5 @@ def parse_arguments(text: str) -> tuple[dict[str, Any], str | None]:
         return parse_json(text, dict[str, Any]), None
     except ValueError as error:
         quoted = text if len(text) <= _QUOTED_CHARS else f"{start_of(text, _QUOTED_CHARS)}..."
+        quoted = quoted.encode(errors="backslashreplace").decode()
         return {}, f"The arguments are not a valid JSON object ({error}). You sent: {quoted}"

@@ -1,6 +1,7 @@
 """One attempt at a model request: send it, read the stream, and decide whether the reply is whole."""
 
 import asyncio
+import codecs
 import math
 import re
 from contextlib import closing
@@ -12,12 +13,13 @@ from ..errors import ProviderError
 from ..preflight.http import never_sent
 from ..redaction import start_of
 from ..schemas import parse_json
-from .dialects.base import Dialect
-from .failures import http_failure
-from .framing import Framer
+from .dialects.base import Dialect, Json
+from .failures import http_failure, read_failure
+from .framing import LARGEST_FRAME, Framer
 from .model import Request, ToolSpec
 from .reply import Reply
 from .transport import NOT_CONNECTED, Response, Send
+from .truncation import refuse_truncated
 
 _LARGEST_ERROR = 2**16
 _USAGE_WAIT = 5.0  # Seconds to wait for usage that trails a finished reply.
@@ -26,35 +28,51 @@ _IDLE_CHECKS = 10
 _MOST_VALUES = 5_000_000
 _ENDS_IN_HIGH_SURROGATE = re.compile(r'(?<!\\)\\u[dD][89abAB]\w\w(?=")')
 _BEFORE_LOW_SURROGATE = re.compile(r'(?<=")(?=\\u[dD][c-fC-F])')
+_OPENS_TAG = "opens_think_tag"  # In the memo of a conversation whose model has shown that its template does.
+_STARTS_AS_EVENTS = re.compile(rb"(data|event|id|retry)?:")
 _NONSENSE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
 class StreamingConnection:
-    def __init__(self, dialect: Dialect, send: Send) -> None:
+    def __init__(self, dialect: Dialect, send: Send, *, if_refused: str = "", cuts_prompts: bool = False) -> None:
         self._dialect = dialect
         self._send = send
+        self._if_refused = if_refused
+        """What to add to a 401 or 403."""
+        self._cuts_prompts = cuts_prompts
         self._declared: dict[ToolSpec, msgspec.Raw] = {}
 
     async def respond(self, request: Request, reply: Reply) -> None:
-        body = self._dialect.encode(
-            request, [self._declared.get(tool) or self._declare(tool) for tool in request.tools]
-        )
+        dialect = self._dialect
+        body = dialect.encode(request, [self._declared.get(tool) or self._declare(tool) for tool in request.tools])
+        reply.expect_think_tags(dialect.think_tags, "likely" if _OPENS_TAG in request.memo else dialect.opens_think_tag)
+        await self._exchange(body, reply)
+        while rest := dialect.continued(body, reply):
+            reply.go_on()
+            await self._exchange(rest, reply)
+        if self._cuts_prompts and reply.usage:
+            refuse_truncated(request, reply.usage.input_tokens)
+        if reply.split_think_tags():
+            request.memo[_OPENS_TAG] = (), True
+
+    async def _exchange(self, body: Json, reply: Reply) -> None:
         network = self._dialect.settings.network
-        reader, streaming = Reader(self._dialect, reply), False
+        reader = Reader(self._dialect, reply)
         try:
             async with asyncio.timeout(network.total_timeout) as deadline:
                 with closing(_Watchdog(reader.framer, deadline, network.idle_timeout)) as watchdog:
                     async with self._send(body) as response:
-                        await _check_start(response)
-                        streaming = True
+                        await _check_status(response)
                         await reader.read(response, deadline)
         except ProviderError as error:
             # A 500, 502 or 504 can come after the model has run; these others come before.
             turned_away = error.status is not None and (error.status < 500 or error.status in (503, 529))
-            reply.may_be_billed = streaming or not turned_away or error.status == 408
+            reply.may_be_billed = reader.began or not turned_away or error.status == 408
+            if error.status in (401, 403) and self._if_refused:
+                error.args = (f"{str(error).rstrip('.')}. {self._if_refused}",)
             raise
         except Exception as error:  # Each SDK and HTTP library has errors of its own for a broken connection.
-            reply.may_be_billed = streaming or not (isinstance(error, NOT_CONNECTED) or never_sent(error))
+            reply.may_be_billed = reader.began or not (isinstance(error, NOT_CONNECTED) or never_sent(error))
             if reply.finish is None:  # After the provider's end marker, a broken connection loses nothing.
                 raise _timed_out(watchdog.barked) if deadline.expired() else _broken(error) from None
         reader.check_whole()
@@ -74,18 +92,13 @@ def _broken(error: Exception) -> ProviderError:
     return ProviderError(words, kind="permanent" if "CERTIFICATE_VERIFY_FAILED" in words else "transient")
 
 
-async def _check_start(response: Response) -> None:
+async def _check_status(response: Response) -> None:
     """The status comes first: an error's body is not a stream, whatever its content type says."""
-    content_type, succeeded = response.headers.get("content-type", "").lower(), 200 <= response.status < 300
-    if succeeded and content_type.startswith("text/event-stream"):
-        return
-    body = b""
-    while len(body) < _LARGEST_ERROR and (chunk := await response.read()):
-        body += chunk
-    if not succeeded or b'"error"' in body:
-        raise http_failure(None if succeeded else response.status, response.headers, body)
-    start = " ".join(start_of(body.decode(errors="replace"), 200).split())
-    raise ProviderError(f"Expected an event stream, got {content_type or 'no content type'}. Check base_url. {start}")
+    if not 200 <= response.status < 300:
+        body = b""
+        while len(body) < _LARGEST_ERROR and (chunk := await response.read()):
+            body += chunk
+        raise http_failure(response.status, response.headers, body)
 
 
 class Reader:
@@ -95,17 +108,59 @@ class Reader:
         self._dialect = dialect
         self._reply = reply
         self.framer = Framer()
+        self.began = reply.usage is not None
+        """Whether the model is known to have worked on this reply."""
         self._decode = dialect.frames.decode
         self._feed = dialect.decoder(reply)
         self._done = False
         self._half_emoji = ""
 
     async def read(self, response: Response, deadline: asyncio.Timeout) -> None:
-        while chunk := await response.read():
+        labelled = response.headers.get("content-type", "").lower().startswith("text/event-stream")
+        # Servers label streams as JSON and JSON as streams, so the first bytes decide.
+        start = b""
+        while len(start) < len("event:") and (chunk := await self._read_unframed(response)):
+            start = (start + chunk).removeprefix(codecs.BOM_UTF8).lstrip()
+        if start.startswith((b"{", b"[")) or not (labelled or _STARTS_AS_EVENTS.match(start)):
+            return await self._read_whole(start, response)
+        chunk, self.began = start, True
+        while chunk:
             self.take(chunk)
             if self._reply.finish:  # A server that stays open after the reply must not hold the run.
                 _hasten(deadline, _CLOSE_WAIT if self._done else _USAGE_WAIT)
-        self.take(b"")
+            chunk = await response.read()
+        return self.take(b"")
+
+    async def _read_unframed(self, response: Response) -> bytes:
+        chunk = await response.read()
+        self.framer.size += len(chunk)  # The watchdog takes this as a sign of life.
+        if self.framer.size > LARGEST_FRAME:
+            raise ProviderError(f"The reply went on for {LARGEST_FRAME >> 20} MiB, the limit, without an event.")
+        return chunk
+
+    async def _read_whole(self, start: bytes, response: Response) -> None:
+        """Read a reply that is one JSON document, from a server that ignores the request for a stream."""
+        body, is_json = bytearray(start), start.startswith((b"{", b"["))
+        while (is_json or len(body) < _LARGEST_ERROR) and (chunk := await self._read_unframed(response)):
+            body += chunk
+        text = body.decode(errors="replace")
+        frames: list[Json] = []
+        _refuse_wide_json(text)
+        try:
+            documents = msgspec.json.decode(text) if is_json else []
+            for whole in documents if isinstance(documents, list) else [documents]:  # Gemini's is a list.
+                if whole.get("error") or "error" in (whole.get("type"), whole.get("object")):
+                    raise read_failure(whole)
+                frames += self._dialect.as_frames(whole)
+            self.began |= bool(frames)
+            for frame in frames:
+                self._feed(self._decode(msgspec.json.encode(frame)))
+        except _NONSENSE as error:
+            raise _nonsense(error, text) from None
+        if not frames:
+            got = response.headers.get("content-type") or "no content type"
+            words = f"HTTP {response.status}: Expected a model's reply, got {got}. Check base_url."
+            raise ProviderError(f"{words} {' '.join(start_of(text, 200).split())}")
 
     def take(self, chunk: bytes) -> None:
         decode, feed = self._decode, self._feed

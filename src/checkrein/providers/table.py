@@ -3,12 +3,26 @@
 import os
 import re
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from ..errors import SetupError, did_you_mean
 
 IMAGES = "image/(png|jpeg|gif|webp)"
-_GROK_REASONING = "grok-(?!.*non-reasoning)"
+_NO_MODEL = "(?!)"
+
+T = TypeVar("T")
+ByModel = tuple[tuple[str, T], ...]
+"""Patterns of model names, each with its value. The first that is found in the name decides."""
+
+# These hold for a model on any server.
+OPENS_THINK_TAG = r"(?i)\br1\b|qwq|thinking|minimax-m2"
+"""Models whose chat template writes `<think>` into the prompt, so that the reply holds only the closing tag."""
+CLOSED_MODELS = r"(^|[/.])(claude-|gemini-|grok-|gpt-\d|o\d\b)"
+"""Models that only their vendors run. The rest go through chat templates, many of which leave `$defs` out."""
+
+# The output caps of xAI's and of Alibaba's hosted models apply to the visible output alone.
+_UNCAPPED: ByModel[int | None] = (("grok-(?!.*non-reasoning)", None), (r"^qw[\w.]*-(plus|max|flash|turbo)", 81_920))
+_CLAUDE_4_7_ON = r"claude-[a-z]+-(4-[7-9]|[5-9]|\d\d|preview)\b"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +37,8 @@ class Provider:
     base_url: str | None = None
     url_variable: str | None = None
     """The variable through which the vendor's SDK takes a base URL."""
+    cloud_url: str | None = None
+    """The vendor's own service, where `base_url` is a local server."""
     version_path: str = ""
     """What the vendor's SDK puts between the base URL and the route."""
     headers: tuple[tuple[str, str], ...] = ()
@@ -34,12 +50,26 @@ class Provider:
     """Where it finds more, as lines of `name: value`."""
     price_list: str | None = None
     media_types: str = IMAGES
-    text_only_models: str = "(?!)"
+    text_only_models: str = _NO_MODEL
     most_image_tokens: int = 20_000
-    reasoning_models: str = "(?!)"
-    """Models that think unasked, and so need room to, and may refuse a temperature."""
-    uncapped_models: str = "(?!)"
-    """Models whose reasoning is billed outside the output cap, so that only their context window bounds it."""
+    default_max_tokens: int | None = None
+    """Replaces the usual default of the output cap, thinking included."""
+    uncapped_tokens: ByModel[int | None] = ()
+    """The most reasoning that is billed outside the output cap. None where only the context window bounds it."""
+    refuses_temperature: str = _NO_MODEL
+    refuses_temperature_thinking: str = _NO_MODEL
+    """Models that take a temperature only while they do not think."""
+    highest_temperature: float = 2
+    temperature_headers: tuple[tuple[str, str], ...] = ()
+    """Headers without which a temperature is refused."""
+    refuses_forced_tools: str = _NO_MODEL
+    """Models that refuse `tool_choice="required"`."""
+    smallest_budget: ByModel[int] = ()
+    """The fewest tokens to think with that a model takes."""
+    budget_when_off: ByModel[int] = ()
+    """On Gemini: the budget that `extended_thinking=False` sends. Other models cannot stop thinking."""
+    system_as_item: str = _NO_MODEL
+    """On Responses: models that get the system prompt as the first input item, not as `instructions`."""
     media_in_results: bool = True
     """On Responses: whether a tool's media goes inside its result, or in a user message after it."""
     takes_cache_key: bool = False
@@ -49,7 +79,14 @@ class Provider:
     """Whether reasoning is sent back, in the field that it came in."""
     thinking_switch: bool = False
     """Thinking is on unless switched off, cannot go with forced tools, and must come back with every call."""
-    only_effort: str | None = None
+    only_effort: ByModel[str | None] = ()
+    """The one `reasoning_effort` that makes a model think, where it has no levels. None if it takes no such field."""
+    strict_roles: bool = False
+    """User and assistant must take turns, and no user message may follow a tool's, as many chat templates insist."""
+    takes_cache_marks: str = _NO_MODEL
+    """Models that cache only up to a `cache_control` mark."""
+    cuts_long_prompts: bool = False
+    """A prompt that does not fit the context is cut, with no error."""
 
 
 PROVIDERS = (
@@ -66,7 +103,11 @@ PROVIDERS = (
         headers_variable="ANTHROPIC_CUSTOM_HEADERS",
         price_list="anthropic",
         most_image_tokens=5000,  # It scales larger images down.
-        reasoning_models=r"claude-[a-z]+-(4-[7-9]|[5-9])\b",
+        refuses_temperature=_CLAUDE_4_7_ON,
+        refuses_temperature_thinking="claude",
+        highest_temperature=1,
+        temperature_headers=(("anthropic-version", "2023-06-01"),),  # The later version refuses it on every model.
+        refuses_forced_tools=r"claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9]|(?!haiku)[a-z]+-[6-9])\b",
         media_types=f"{IMAGES}|application/pdf",
     ),
     Provider(
@@ -80,8 +121,12 @@ PROVIDERS = (
         header_variables=(("openai-organization", "OPENAI_ORG_ID"), ("openai-project", "OPENAI_PROJECT_ID")),
         headers_variable="OPENAI_CUSTOM_HEADERS",
         price_list="openai",
-        reasoning_models=r"^(gpt-[5-9]|o\d)",
-        uncapped_models=_GROK_REASONING,  # xAI's own guides reach it through OpenAI's SDK.
+        uncapped_tokens=_UNCAPPED,  # Other vendors' guides reach their models through OpenAI's SDK.
+        # No model takes a temperature while it reasons, and only GPT-5.1 to 5.4 wait to be asked to reason.
+        refuses_temperature=r"^(o\d|gpt-(5(?!\.|-chat)|5\.\d-(pro|chat)|5\.1-codex|5\.[5-9]|[6-9]))",
+        refuses_temperature_thinking=r"^gpt-5\.",
+        # From GPT-6.2 on, `instructions` come after the input, and are billed uncached on every request.
+        system_as_item=r"^gpt-(6\.[2-9]|[7-9])",
         media_types=f"{IMAGES}|application/pdf",
         takes_cache_key=True,
     ),
@@ -93,10 +138,12 @@ PROVIDERS = (
         base_url="https://api.mistral.ai",
         version_path="/v1",
         price_list="mistral",
-        reasoning_models="magistral",
+        highest_temperature=1.5,
         takes_cache_key=True,
         asks_for_usage=False,  # It sends usage unasked, and refuses fields that it does not know.
-        only_effort="high",  # Its other level is "none".
+        # Its other level is "none". Magistral's aliases now name models that think only when they are asked to.
+        only_effort=((r"^magistral-.*\d{4}", None), ("", "high")),
+        strict_roles=True,
     ),
     Provider(
         name="groq",
@@ -107,7 +154,8 @@ PROVIDERS = (
         url_variable="GROQ_BASE_URL",
         version_path="/openai/v1",
         price_list="groq",
-        reasoning_models="gpt-oss|qwen",
+        default_max_tokens=4096,  # The cap counts against a limit of 8,000 tokens a minute on the free plan.
+        only_effort=(("qwen3", "default"),),
         text_only_models=r"gpt-oss|llama-3\.[13]",
         returns_reasoning=False,  # Follow-ups work without it, and are shorter.
     ),
@@ -119,7 +167,6 @@ PROVIDERS = (
         default_model="deepseek-flash",
         base_url="https://api.deepseek.com",
         price_list="deepseek",
-        reasoning_models=".",
         text_only_models="deepseek-(chat|reasoner|v4-pro)",
         thinking_switch=True,
     ),
@@ -133,7 +180,9 @@ PROVIDERS = (
         url_variable="GOOGLE_GEMINI_BASE_URL",
         version_path="/v1beta",
         price_list="google",
-        reasoning_models=r"gemini-(?!1\.|2\.0)",
+        smallest_budget=((r"2\.5-flash-lite", 512), (r"2\.5-pro", 128)),
+        # Google now answers `gemini-2.5-flash` with a later model, which refuses 0 and takes 128.
+        budget_when_off=((r"2\.5-flash$", 128), (r"2\.5-flash", 0)),
         media_types="image/(png|jpeg|webp|heic|heif)|audio/.+|video/.+|application/pdf",
     ),
     Provider(
@@ -144,8 +193,7 @@ PROVIDERS = (
         default_model="grok-4.7",
         base_url="https://api.x.ai/v1",
         price_list="x-ai",
-        reasoning_models=".",
-        uncapped_models="^(?!.*non-reasoning)",  # Its cap applies to the visible output alone.
+        uncapped_tokens=(("non-reasoning", 0), ("", None)),  # Its cap applies to the visible output alone.
         media_types="image/(png|jpeg)",
         media_in_results=False,
     ),
@@ -156,9 +204,20 @@ PROVIDERS = (
         hosted=False,
         base_url="http://127.0.0.1:11434",
         url_variable="OLLAMA_HOST",
+        cloud_url="https://ollama.com",
         version_path="/v1",
+        strict_roles=True,
+        cuts_long_prompts=True,
     ),
-    Provider(name="openai-compatible", dialect="chat", hosted=False, uncapped_models=_GROK_REASONING),
+    Provider(
+        name="openai-compatible",
+        dialect="chat",
+        hosted=False,
+        uncapped_tokens=_UNCAPPED,
+        only_effort=(("^magistral", None),),
+        strict_roles=True,
+        takes_cache_marks="^~?anthropic/",  # OpenRouter's names for Claude. It passes the marks on.
+    ),
 )
 _BY_NAME = {name: provider for provider in PROVIDERS for name in (provider.name, *provider.aliases)}
 
@@ -184,9 +243,8 @@ def first_with_key() -> Provider:
     )
 
 
-def reasons_unasked(model: str) -> bool:
-    provider, name = split_model(model)
-    return bool(re.search(provider.reasoning_models, name))
+def for_model(rules: ByModel[T], model: str, default: T) -> T:
+    return next((value for pattern, value in rules if re.search(pattern, model)), default)
 
 
 def split_model(model: str) -> tuple[Provider, str]:

@@ -1,6 +1,8 @@
 """HTTP for model requests, on aiohttp, which costs far less for each chunk than httpx2."""
 
+import contextlib
 import io
+import ipaddress
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
@@ -37,19 +39,32 @@ def _proxy_for(url: httpx2.URL) -> str | None:
     """aiohttp would look this up, in a thread, for every request."""
     proxies = urllib.request.getproxies()
     proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or any(map(urllib.request.proxy_bypass, (url.host, url.netloc.decode()))):
+    if (
+        not proxy
+        or any(map(urllib.request.proxy_bypass, (url.host, url.netloc.decode())))
+        or _in_ranges(url.host, proxies.get("no", ""))
+    ):
         return None
     if proxy.lower().startswith("socks"):
         raise SetupError("The environment names a SOCKS proxy. Set HTTPS_PROXY to an HTTP one, or set NO_PROXY.")
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
+def _in_ranges(host: str, no_proxy: str) -> bool:
+    """`urllib` reads only the names in NO_PROXY, and not ranges such as 10.0.0.0/8."""
+    for entry in no_proxy.split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
+
+
 @asynccontextmanager
 async def http_sender(
-    url: httpx2.URL, headers: dict[str, str], network: Network, secrets: Secrets
+    url: httpx2.URL, headers: dict[str, str], network: Network, secrets: Secrets, *, direct: bool = False
 ) -> AsyncIterator[Send]:
-    """Follows no redirect and keeps no cookie."""
-    proxy = _proxy_for(url)
+    """Follows no redirect and keeps no cookie. With `direct`, it uses no proxy."""
+    proxy = None if direct else _proxy_for(url)
     secrets.add(*url_secrets(proxy or ""))
     target, tls = yarl.URL(str(url), encoded=True), tls_context() if url.scheme == "https" else True
     async with aiohttp.ClientSession(

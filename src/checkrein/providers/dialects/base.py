@@ -3,20 +3,24 @@
 import base64
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
+from ...errors import SetupError
 from ...messages import Media, Message, Text, ToolCall, ToolResult, Usage
 from ...settings import Settings
 from ..model import Request, ToolSpec
-from ..portable import CallIds, digest, portable_schema
+from ..portable import CallIds, digest
 from ..reply import Reply
-from ..table import Provider
+from ..table import CLOSED_MODELS, OPENS_THINK_TAG, Provider, for_model
+from ..think_tags import THINK, Opened, Tags
+from ..tool_schemas import portable_schema
 
 Json = dict[str, Any]
+CACHE_MARK: Json = {"cache_control": {"type": "ephemeral"}}
 _MOST_TOKENS = 10**12
 
 
@@ -59,12 +63,37 @@ class Dialect(ABC):
     ends_on_done: ClassVar[bool] = False
     """Whether `[DONE]` ends a reply, for servers that give no finish reason."""
     key_header: ClassVar[tuple[str, str]] = ("authorization", "Bearer {}")
+    think_tags: ClassVar[Tags] = THINK
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
         self.provider = provider
         self.model = model
         self.settings = settings
         self._media_types = re.compile("(?!)" if re.search(provider.text_only_models, model) else provider.media_types)
+        self._is_open = not re.search(CLOSED_MODELS, model)
+        self.opens_think_tag: Opened = "never"
+        if self._is_open:
+            self.opens_think_tag = "likely" if re.search(OPENS_THINK_TAG, model) else "maybe"
+        self._refuse_settings()
+
+    def _refuse_settings(self) -> None:
+        provider, model, settings = self.provider, self.model, self.settings
+
+        def refuse(setting: str, fix: str) -> SetupError:
+            words = f"{provider.name}/{model} does not take {setting}={getattr(settings, setting)!r}{fix}."
+            return SetupError(words, setting=(setting,))
+
+        if settings.temperature is not None:
+            if re.search(provider.refuses_temperature, model):
+                raise refuse("temperature", ", or any other. Remove the setting")
+            if settings.thinking_tokens and re.search(provider.refuses_temperature_thinking, model):
+                raise refuse("temperature", " while it thinks. Remove one of the two")
+            if settings.temperature > provider.highest_temperature:
+                raise refuse("temperature", f". Set it to {provider.highest_temperature:g} or less")
+        if settings.tool_choice == "required" and re.search(provider.refuses_forced_tools, model):
+            raise refuse("tool_choice", ". Remove it, and ask for the call in the prompt")
+        if 0 < settings.thinking_tokens < (smallest := for_model(provider.smallest_budget, model, 0)):
+            raise refuse("thinking_budget", f". Set it to {smallest} or more")
 
     @abstractmethod
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
@@ -82,6 +111,14 @@ class Dialect(ABC):
     def decoder(self, reply: Reply) -> Callable[[Any], None]:
         """A function that takes the frames of one stream, in order, and writes them into `reply`."""
 
+    @abstractmethod
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        """The frames of a reply that came whole, from a server that ignores `stream`. Other JSON has none."""
+
+    def continued(self, body: Json, reply: Reply) -> Json | None:
+        """The request for the rest of a reply that the provider has paused, if it has."""
+        return None
+
     def transcript(self, request: Request) -> Transcript:
         def add(transcript: Transcript, message: Message) -> Transcript:
             self.transcribe(message, transcript)
@@ -90,7 +127,8 @@ class Dialect(ABC):
         return request.fold((self, request.tool_media), lambda: Transcript(request.tool_media), add)
 
     def declaration(self, tool: ToolSpec) -> Raw:
-        return Raw(msgspec.json.encode(self.declare(tool, portable_schema(tool.schema))))
+        schema = portable_schema(tool.schema, inline=self._is_open)
+        return Raw(msgspec.json.encode(self.declare(tool, schema)))
 
     def takes(self, media: Media) -> bool:
         return bool(self._media_types.fullmatch(media.mime_type))
@@ -101,14 +139,14 @@ class Dialect(ABC):
     def user_parts(self, message: Message) -> list[Text | Media]:
         """The parts of a user message, with a note in place of media that this model does not take."""
         parts = [part for part in message.content if isinstance(part, Media) or (isinstance(part, Text) and part.text)]
-        return [Text(_left_out(part)) if isinstance(part, Media) and not self.takes(part) else part for part in parts]
+        return [Text(_note_on(part)) if isinstance(part, Media) and not self.takes(part) else part for part in parts]
 
     def result_parts(self, result: ToolResult, transcript: Transcript) -> tuple[str, list[Media]]:
-        """A result's text, and the media that this model takes. The text names the rest."""
+        """A result's text, and the media that this model takes. The text names the rest, and every URL."""
         if not result.media:
             return result.text or "(empty result)", []
-        taken = [media for media in result.media if transcript.tool_media and self.takes(media) and not media.url]
-        notes = [_left_out(media) for media in result.media if media not in taken]
+        taken = [media for media in result.media if transcript.tool_media and self.takes(media) and _can_be_sent(media)]
+        notes = [_note_on(media) for media in result.media if media.url or media not in taken]
         return "\n".join(filter(None, [result.text, *notes])) or "(see the attached media)", taken
 
     def cache_key(self, request: Request) -> str | None:
@@ -123,8 +161,13 @@ def as_attachment(result: ToolResult, media: list[Media]) -> list[Text | Media]:
     return [Text(f"Media returned by the tool {result.name}:"), *media] if media else []
 
 
-def _left_out(media: Media) -> str:
-    if media.url:  # A tool's link is not handed to the provider to fetch.
+def _can_be_sent(media: Media) -> bool:
+    """A tool's `file://` link would have a local server read its own disk."""
+    return not media.url or media.url.lower().startswith(("https://", "http://"))
+
+
+def _note_on(media: Media) -> str:
+    if media.url:
         return f"[{media.name or 'A file'} ({media.mime_type}) is at {media.url}]"
     return f"[{media.name or 'Media'} ({media.mime_type}) is not shown: this model cannot take it.]"
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,14 +14,33 @@ from ..failures import read_failure
 from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Draft, Reply, parse_arguments
-from ..table import Provider
-from .base import Dialect, Fields, Frame, Json, Transcript, arguments_text, as_attachment, media_url, present, usage_of
+from ..table import Provider, for_model
+from ..think_tags import EVERY_TAG
+from .base import (
+    CACHE_MARK,
+    Dialect,
+    Fields,
+    Frame,
+    Json,
+    Transcript,
+    arguments_text,
+    as_attachment,
+    media_url,
+    present,
+    usage_of,
+)
 
 # Servers pass on their vendors' own finish reasons, in any letter case.
 _CUT_OFF = re.compile("length|max_|context", re.IGNORECASE)
 _REFUSED = re.compile("filter|safety|refus|sensitive|recitation|block|prohibited|guardrail", re.IGNORECASE)
 _BROKEN = re.compile("error|abort|cancel|time_?out|resource|malformed|fail", re.IGNORECASE)
 _MOST_FALSE_RESTARTS = 32
+# What goes between two roles that a strict server does not take in a row. None is the start of the conversation.
+_BETWEEN: dict[tuple[str | None, str], Json] = {
+    ("tool", "user"): {"role": "assistant", "content": "OK."},
+    ("assistant", "assistant"): {"role": "user", "content": "Go on."},
+    (None, "assistant"): {"role": "user", "content": "Hello."},
+}
 
 
 class _Function(Fields):
@@ -67,6 +86,7 @@ class ChatCompletions(Dialect):
     route = "/chat/completions"
     frames = msgspec.json.Decoder(_Frame)
     ends_on_done = True
+    think_tags = EVERY_TAG
 
     def __init__(self, provider: Provider, model: str, settings: Settings) -> None:
         super().__init__(provider, model, settings)
@@ -79,8 +99,9 @@ class ChatCompletions(Dialect):
             temperature=settings.temperature,
             stop=list(settings.stop_sequences),
         )
-        if settings.thinking_tokens and not model.startswith("magistral"):  # It always thinks, and takes no level.
-            self._fixed["reasoning_effort"] = provider.only_effort or settings.effort
+        self._marks_cache = settings.prompt_cache and bool(re.search(provider.takes_cache_marks, model))
+        if settings.thinking_tokens:
+            self._fixed |= present(reasoning_effort=for_model(provider.only_effort, model, settings.effort))
         forced = settings.tool_choice == "required"
         if provider.thinking_switch and forced and settings.thinking_tokens:
             raise SetupError(
@@ -96,16 +117,33 @@ class ChatCompletions(Dialect):
 
     def transcribe(self, message: Message, transcript: Transcript) -> None:
         if message.role == "user":
-            transcript.add(_user(self.user_parts(message)))
+            self._add(_user(self.user_parts(message)), transcript)
         elif message.role == "tool":
-            transcript.add(*self._results(message, transcript))
+            for item in self._results(message, transcript):
+                self._add(item, transcript)
         elif said := self._assistant(message, transcript.ids):
-            transcript.add(said)
+            self._add(said, transcript)
+
+    def _add(self, item: Json, transcript: Transcript) -> None:
+        """Whatever is done for the order of roles only adds text at the end, so a server's prompt cache holds."""
+        roles = transcript.last.get("role"), item["role"]
+        if not self.provider.strict_roles:
+            transcript.add(item)
+        elif roles == ("user", "user"):
+            transcript.last = item | {"content": _joined(transcript.last["content"], item["content"])}
+        elif between := _BETWEEN.get(roles):
+            transcript.add(between, item)
+        else:
+            transcript.add(item)
 
     def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
         system = [{"role": "system", "content": request.system}] if request.system else []
+        transcript = self.transcript(request)
+        messages = [*system, *transcript.items()]
+        if self._marks_cache:  # One mark after what every run shares, and one after this conversation.
+            messages = [*map(_marked, system), *transcript.encoded, _marked(transcript.last)]
         return self._fixed | present(
-            messages=[*system, *self.transcript(request).items()],
+            messages=messages,
             tools=tools,
             tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
             prompt_cache_key=self.cache_key(request),
@@ -144,6 +182,28 @@ class ChatCompletions(Dialect):
 
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return _Decoder(reply).feed
+
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        if choices := whole.get("choices"):
+            said = choices[0]["message"]
+            calls = [call | {"index": index} for index, call in enumerate(said.get("tool_calls") or ())]
+            ended = {"finish_reason": choices[0].get("finish_reason") or "stop", "error": choices[0].get("error")}
+            yield whole | {"choices": [{"delta": said | {"tool_calls": calls}, **ended}]}
+
+
+def _as_list(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _joined(first: str | list[Json], second: str | list[Json]) -> str | list[Json]:
+    if isinstance(first, str) and isinstance(second, str):
+        return f"{first}\n\n{second}"
+    return [*_as_list(first), *_as_list(second)]
+
+
+def _marked(message: Json) -> Json:
+    *parts, last = _as_list(message["content"])
+    return message | {"content": [*parts, last | CACHE_MARK]}
 
 
 def _user(parts: list[Text | Media]) -> Json:

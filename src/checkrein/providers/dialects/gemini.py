@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 from urllib.parse import quote
@@ -15,7 +15,7 @@ from ...settings import Settings
 from ..model import Request, ToolSpec
 from ..portable import CallIds, portable_name
 from ..reply import Reply
-from ..table import Provider
+from ..table import Provider, for_model
 from .base import Dialect, Fields, Frame, Json, Transcript, as_attachment, present, usage_of
 
 _MALFORMED_CALL = ("MALFORMED_FUNCTION_CALL", "UNEXPECTED_TOOL_CALL")
@@ -41,6 +41,7 @@ class _Candidate(Fields, rename="camel"):
     content: _Content | None = None
     finish_reason: str | None = None
     finish_message: str | None = None
+    continuation_token: str | None = None
 
 
 class _Share(Fields, rename="camel"):
@@ -79,8 +80,8 @@ class Gemini(Dialect):
                 thinking |= present(thinkingBudget=settings.thinking_tokens)
             elif settings.thinking_budget:
                 thinking |= present(thinkingLevel=settings.effort.upper())
-        elif settings.extended_thinking is False and "2.5-flash" in model:  # Later models cannot stop thinking.
-            self._config["thinkingConfig"] = {"thinkingBudget": 0}
+        elif settings.extended_thinking is False and (off := for_model(provider.budget_when_off, model, -1)) >= 0:
+            self._config["thinkingConfig"] = {"thinkingBudget": off}
 
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         return {"name": tool.name, "description": tool.description, "parametersJsonSchema": schema}
@@ -140,6 +141,19 @@ class Gemini(Dialect):
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return partial(_read_frame, reply)
 
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        if whole.keys() & {"candidates", "promptFeedback", "usageMetadata"}:
+            yield whole
+
+    def continued(self, body: Json, reply: Reply) -> Json | None:
+        if not (reply.continuation and (used := reply.usage) and reply.usage_is_final):
+            return None
+        # Each request bills the prompt again, and may bill what was written so far. An input token costs no more than
+        # an output token, so taking those out of the cap keeps the whole reply within what one request may cost.
+        left = body["generationConfig"]["maxOutputTokens"] - used.total_tokens - used.output_tokens
+        config = body["generationConfig"] | {"maxOutputTokens": left}
+        return body | {"generationConfig": config, "continuationToken": reply.continuation} if left > 0 else None
+
 
 def _part(part: Text | Media) -> Json:
     if isinstance(part, Text):
@@ -154,6 +168,8 @@ def _read_frame(reply: Reply, frame: _Frame) -> None:
         candidate = frame.candidates[0]
         for part in (candidate.content and candidate.content.parts) or ():
             _read_part(reply, part)
+        if candidate.continuation_token:
+            reply.continuation = candidate.continuation_token
         if candidate.finish_reason:
             _finish(reply, candidate.finish_reason, candidate.finish_message or "")
     elif frame.prompt_feedback and frame.prompt_feedback.get("blockReason"):
@@ -203,5 +219,7 @@ def _finish(reply: Reply, reason: str, detail: str) -> None:
     if reason == "MISSING_THOUGHT_SIGNATURE":
         raise ProviderError(said)
     if reason != "FINISH_REASON_UNSPECIFIED":
+        if reason != "CONTINUATION":
+            reply.continuation = None
         # Every other reason, including any added later, is one of Google's many kinds of block.
         reply.finish = "stop" if reason == "STOP" else "length" if reason in _CUT_OFF else "refusal"

@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -14,7 +14,7 @@ from ..model import Request, ToolSpec
 from ..portable import portable_name
 from ..reply import Draft, Reply
 from ..table import Provider
-from .base import Dialect, Fields, Frame, Json, Transcript, present, usage_of
+from .base import CACHE_MARK, Dialect, Fields, Frame, Json, Transcript, present, usage_of
 
 _FINISHES: dict[str, Finish] = {
     "max_tokens": "length",
@@ -25,7 +25,6 @@ _FINISHES: dict[str, Finish] = {
 _THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4(-[015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
 _TAKES_EITHER = r"claude-[a-z]+-4-6"
 _SMALLEST_BUDGET = 1024
-_CACHED: Json = {"cache_control": {"type": "ephemeral"}}
 
 
 class _Content(Fields):
@@ -96,7 +95,7 @@ class Messages(Dialect):
         transcript = self.transcript(request)
         # One mark after what every run shares, and one after this conversation. Marks on blocks, unlike the
         # top-level one, also work through Bedrock and Vertex.
-        mark = _CACHED if self.settings.prompt_cache else {}
+        mark = CACHE_MARK if self.settings.prompt_cache else {}
         system = [{"type": "text", "text": request.system} | mark] if request.system else []
         marked_tools = tools if system or not tools else [*tools[:-1], msgspec.json.decode(tools[-1]) | mark]
         *blocks, last_block = transcript.last["content"]
@@ -142,6 +141,14 @@ class Messages(Dialect):
 
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return _Decoder(reply).feed
+
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        if isinstance(whole.get("content"), list):
+            for index, block in enumerate(whole["content"]):
+                yield {"type": "content_block_start", "index": index, "content_block": block}
+            ended = {"stop_reason": whole.get("stop_reason")}
+            yield {"type": "message_delta", "delta": ended, "usage": whole.get("usage")}
+            yield {"type": "message_stop"}
 
 
 def _media(media: Media) -> Json:

@@ -1,6 +1,7 @@
 """OpenAI's Responses, used without server-side storage. xAI speaks it too."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from itertools import dropwhile
 from typing import Any
 
@@ -46,6 +47,7 @@ class Responses(Dialect):
                 f"{provider.name}'s Responses API has no stop sequences. Remove stop_sequences.",
                 setting=("stop_sequences",),
             )
+        self._system_as_item = bool(re.search(provider.system_as_item, model))
         self._fixed = present(
             model=model,
             stream=True,
@@ -68,9 +70,10 @@ class Responses(Dialect):
             transcript.add(*self._results(message, transcript))
 
     def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
+        system = [{"role": "developer", "content": request.system}] if request.system and self._system_as_item else []
         return self._fixed | present(
-            instructions=request.system,
-            input=self.transcript(request).items(),
+            instructions=None if system else request.system,
+            input=[*system, *self.transcript(request).items()],
             tools=tools,
             tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
             max_output_tokens=request.max_tokens,
@@ -114,6 +117,10 @@ class Responses(Dialect):
 
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
         return _Decoder(reply).feed
+
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        if isinstance(whole.get("output"), list) and whole.get("status") not in ("queued", "in_progress"):
+            yield {"type": "response.completed", "response": whole}
 
 
 def _stands_alone(thought: Thinking) -> bool:
