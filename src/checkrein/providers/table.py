@@ -155,7 +155,7 @@ PROVIDERS = (
         version_path="/openai/v1",
         price_list="groq",
         default_max_tokens=4096,  # The cap counts against a limit of 8,000 tokens a minute on the free plan.
-        only_effort=(("qwen3", "default"),),
+        only_effort=((r"qwen3(?!\.[89])", "default"),),  # Levels begin with Qwen 3.8.
         text_only_models=r"gpt-oss|llama-3\.[13]",
         returns_reasoning=False,  # Follow-ups work without it, and are shorter.
     ),
