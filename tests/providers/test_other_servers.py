@@ -173,6 +173,17 @@ async def test_a_long_prompt_that_fits_ollamas_context_is_left_alone(repeats_too
     assert len(server.received) == 3
 
 
+async def test_a_long_task_that_ollama_dropped_whole_for_a_short_result_is_noticed(server):
+    server.play(ollama(["", [("a", "read", {"words": 300})]], ["A guess."]))
+    with pytest.raises(ProviderError, match="OLLAMA_CONTEXT_LENGTH"):
+        await agent_on(server, "ollama", tools=[read]).run(read(4170))
+
+
+async def test_counts_that_a_proxy_makes_up_are_not_taken_for_a_cut(server):
+    server.play(says("ollama", calls=[("a", "read", {"words": 6})]), says("ollama", "Done."))
+    assert (await agent_on(server, "ollama", tools=[read]).run(read(5000))).ok
+
+
 def paused(text, token, prompt_tokens=20):
     candidate = {"content": {"parts": [{"text": text}]}, "finishReason": "CONTINUATION", "continuationToken": token}
     usage = {"promptTokenCount": prompt_tokens, "candidatesTokenCount": 5}

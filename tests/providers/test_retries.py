@@ -5,6 +5,7 @@ import json
 import socket
 import time
 
+import openai
 import pytest
 
 from checkrein import Agent, ProviderError, RequestRetried, TextDelta
@@ -158,3 +159,13 @@ async def test_a_delay_that_is_no_length_of_time_is_no_wait(delay, server):
     server.play(Reply(json.dumps({"error": {"details": [{"retryDelay": delay}]}}), 429), says("gemini", "Hi."))
     result = await agent_on(server, "gemini").run("Go.")
     assert [event.delay for event in result.events if isinstance(event, RequestRetried)] == [0]
+
+
+@pytest.mark.parametrize("with_client", [False, True])
+async def test_with_no_timeouts_a_server_that_stays_open_after_its_reply_does_not_hold_the_run(with_client, server):
+    network = dict.fromkeys(["connect_timeout", "idle_timeout", "total_timeout", "max_retry_wait"])
+    server.play(failure(500, retry_after=0), Reply(says("deepseek", "Hi."), stall=True))
+    async with openai.AsyncOpenAI(base_url=server.url, api_key="own") as client:
+        address = {"client": client} if with_client else {"base_url": server.url}
+        agent = Agent("deepseek", network=network, limits={"max_cost_usd": 1}, **address)
+        assert (await agent.run("Go.")).output == "Hi."

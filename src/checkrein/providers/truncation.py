@@ -19,6 +19,7 @@ _MARGIN = 0.9
 _TOO_SHORT_TO_CUT = 1024
 # A message that is too long by itself is cut to the context or, by later versions, to two more than half of it.
 _LENGTHS_OF_A_CUT = {2**power + extra for power in range(10, 19) for extra in (0, 2)}
+_NO_REQUEST = (), (None, 0)
 
 
 def refuse_truncated(request: Request, tokens_read: int) -> None:
@@ -33,7 +34,7 @@ def refuse_truncated(request: Request, tokens_read: int) -> None:
     if tokens_read in _LENGTHS_OF_A_CUT:  # So exact a length is seldom chance, and a rougher estimate will do.
         size = len(preamble) + sum(len(_shown(message).encode()) for message in request.messages)
         fewest = max(fewest, int(_MARGIN * size / _USUAL_BYTES))
-    if tokens_read < fewest and fewest > _TOO_SHORT_TO_CUT:
+    if tokens_read < fewest and fewest > _TOO_SHORT_TO_CUT and not _is_placeholder(request, tokens_read):
         raise ProviderError(
             f"The server cut the prompt to fit its context: it read {tokens_read:,} tokens of {fewest:,} or more. "
             "Start Ollama with a larger OLLAMA_CONTEXT_LENGTH, such as 32768.",
@@ -42,9 +43,17 @@ def refuse_truncated(request: Request, tokens_read: int) -> None:
     request.memo[refuse_truncated] = request.messages, (preamble, tokens_read)
 
 
+def _is_placeholder(request: Request, tokens_read: int) -> bool:
+    """A proxy may make its counts up: they never change, or are too few for the last message, which is always read."""
+    _, (_, tokens_then) = request.memo.get(refuse_truncated, _NO_REQUEST)
+    last = request.messages[-1]
+    fewest = _fewest_tokens(last.tool_results[-1].text if last.tool_results else last.text)
+    return tokens_read < _TOO_SHORT_TO_CUT and (tokens_read == tokens_then or tokens_read < fewest)
+
+
 def _fewest_since_last(request: Request, preamble: bytes) -> int:
     """The count of the last request is exact, so it shows a smaller loss than an estimate of the whole can."""
-    seen, (preamble_then, tokens) = request.memo.get(refuse_truncated, ((), (None, 0)))
+    seen, (preamble_then, tokens) = request.memo.get(refuse_truncated, _NO_REQUEST)
     if preamble != preamble_then or request.messages[: len(seen)] != seen:
         return 0
     added = request.messages[len(seen) :]
