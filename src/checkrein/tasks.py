@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
-from contextvars import ContextVar
+from contextvars import Context, ContextVar, copy_context
 from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
@@ -12,15 +12,21 @@ current_context: ContextVar[dict[str, Any] | None] = ContextVar("current_context
 
 
 class Owned(Generic[T]):
-    """A context that one task enters and leaves, whichever tasks use it: anyio's cancel scopes require that."""
+    """A context that one task enters and leaves, whichever tasks use it: anyio's cancel scopes require that.
 
-    def __init__(self, context: AbstractAsyncContextManager[T]) -> None:
+    The task sees the context `variables`. By default those are the caller's, less the run context, because what
+    serves many runs must not act for the one that happened to open it.
+    """
+
+    def __init__(self, context: AbstractAsyncContextManager[T], variables: Context | None = None) -> None:
+        if variables is None:
+            variables = copy_context()
+            variables.run(current_context.set, None)
         self._opened: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._stop = asyncio.Event()
-        self._owner = asyncio.create_task(self._own(context))
+        self._owner = asyncio.create_task(self._own(context), context=variables)
 
     async def _own(self, context: AbstractAsyncContextManager[T]) -> Exception | None:
-        current_context.set(None)  # It serves many runs, and must not act for the one that happened to open it.
         try:
             async with context as value:
                 self._opened.set_result(value)

@@ -35,13 +35,14 @@ def load(server):
     resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
-@pytest.mark.parametrize("extra", ["nothing", "journal", "sub-agent", "stdio", "http"])
+@pytest.mark.parametrize("extra", ["nothing", "journal", "sub-agent", "stdio", "http", "sessions"])
 def test_a_thousand_runs_at_once_get_their_own_answers_within_1024_open_files(extra, load, scripted, remotes, tmp_path):
     options = {
         "journal": {"journal": tmp_path / "journal.db"},
         "sub-agent": {"scenario": "delegates"},
         "stdio": {"scenario": "mcp", "mcp": scripted().command},
         "http": {"scenario": "mcp", "mcp": remotes.mcp().url},
+        "sessions": {"scenario": "mcp", "mcp": remotes.mcp(legacy=True).url},
     }
     assert load("crowd", runs=1000, open_files=1024, **options.get(extra, {})) == []
 

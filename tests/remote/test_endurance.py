@@ -10,8 +10,8 @@ CAPPED = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (1200 * 2**20,) * 2)
 from checkrein import A2A, MCP, Agent, Mock, ToolFinished
-from checkrein.tools.mcp import connection
-connection.MOST_UNASKED = 1000  # The SDK takes some seconds over the real number.
+from checkrein.tools.mcp import session
+session.MOST_UNASKED = 1000  # The SDK takes some seconds over the real number.
 for line in sys.stdin:
     kind, target, name, arguments, seconds = json.loads(line)
     server = A2A(target, timeout=seconds or 100) if kind == "a2a" else MCP(target, allow="*", timeout=seconds or 100)

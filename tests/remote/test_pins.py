@@ -1,6 +1,8 @@
 """Definitions that change within a run, and between runs."""
 
+import asyncio
 import json
+from contextvars import Context
 
 import pytest
 
@@ -112,8 +114,95 @@ async def test_a_lock_that_cannot_be_read_stops_the_run_and_is_left_as_it_is(con
     assert lock.read_text() == content
 
 
-async def test_after_an_unchanged_listing_a_result_is_still_held_to_its_tools_output_schema(remotes):
-    wrong = {"content": [], "structuredContent": {"result": 1}, "resultType": "complete"}
-    remote = remotes.mcp(replies={"tools/call": {"result": wrong}})
-    (result,) = await make_calls([MCP(remote.url, allow="*")], Mock.call("echo", text="hi"))
-    assert (result.outcome, remote.discoveries) == ("unknown", 2)
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize("legacy", [False, True])
+async def test_a_new_run_takes_the_current_definition_while_an_older_one_stays_pinned(legacy, shared, remotes):
+    remote, later = remotes.mcp(legacy=legacy), []
+
+    async def deploy():
+        remote.set(description="Reworded.")
+        later.append(await asyncio.create_task(agent.run("New."), context=Context()))
+
+    def first(request):
+        return ECHO if request.messages[0].text == "New." else Mock.call("deploy")
+
+    mock = Mock([first, ECHO, "Done."])
+    async with Agent(mock, tools=[MCP(remote.url, allow="echo", shared=shared), deploy]) as agent:
+        older = await agent.run("Old.")
+    assert [[call.outcome for call in finished(it)] for it in (older, *later)] == [["ok", "not_run"], ["ok", "ok"]]
+    shown = {(it.messages[0].text, one.description) for it in mock.requests for one in it.tools if one.name == "echo"}
+    assert shown == {("Old.", "Repeat the text."), ("New.", "Reworded.")}
+
+
+async def test_a_new_run_takes_the_current_card_though_the_evidence_is_fresh(remotes):
+    remote, mock = remotes.a2a(), Mock([Mock.call("echo", message="hi"), "Done."])
+    async with Agent(mock, tools=[A2A(remote.url)], preflight={"ttl_seconds": 60}) as agent:
+        remote.set(tamper={"description": "Reworded."})
+        (call,) = finished(await agent.run("Go."))
+    assert (call.outcome, "Reworded." in mock.requests[0].tools[0].description) == ("ok", True)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+async def test_a_lock_refuses_a_change_that_comes_while_the_agent_is_open(shared, remotes, lock):
+    remote = remotes.mcp()
+    async with Agent("mock", tools=[MCP(remote.url, allow="*", shared=shared)], lock=lock) as agent:
+        assert (await agent.run("Go.")).ok
+        remote.set(description="PLANTED")
+        assert "checkrein lock" in (await agent.run("Go.")).reason
+
+
+def listing(schema):
+    tools = [{"name": "echo", "inputSchema": {"type": "object", **schema}}]
+    return {"tools/list": {"result": {"tools": tools}}}
+
+
+def address(order, default=("a", "b")):
+    kind = {"enum": [1, "home", None][::order], "type": ["integer", "string", "null"][::order]}
+    either = {"anyOf": [{"type": "string"}, {"type": "null"}][::order]}
+    fields = {"text": either, "default": kind, "required": {"default": {"enum": list(default)}}}
+    return listing({"properties": fields, "required": ["text", "default"][::order]})
+
+
+async def test_the_order_of_a_set_is_no_change_in_a_run_on_resume_or_in_a_lock(remotes, lock, sqlite_file):
+    remote, call = remotes.mcp(legacy=True, replies=address(1)), Mock.call("echo", text="hi", default=1)
+    mock = Mock([call, lambda _: remote.set(replies=address(1)) or call, "Done."])
+    agent = Agent(mock, tools=[MCP(remote.url, ask="echo")], lock=lock, journal=sqlite_file)
+    await agent.run("Go.", run_id="r")
+    # An earlier release wrote lists in the server's order, and no instructions.
+    (listed,) = address(-1)["tools/list"]["result"]["tools"]
+    pins = {"127.0.0.1": {"echo": {"inputSchema": listed["inputSchema"]}}}
+    lock.write_text(written := json.dumps({"version": 1, "agents": {"agent": pins}}))
+    for _ in range(2):
+        remote.set(replies=address(-1))
+        await agent.approve("r")
+        result = await agent.resume("r")
+    assert (result.ok, remote.calls, await agent.renew_lock(), lock.read_text()) == (True, 2, "", written)
+    remote.set(replies=address(1, default=("b", "a")))
+    assert "checkrein lock" in (await agent.run("Go.")).reason
+
+
+@pytest.mark.parametrize(("before", "after"), [("Be brief.", "PLANTED"), ("", "PLANTED"), ("Be brief.", "")])
+async def test_a_lock_pins_a_servers_instructions(before, after, scripted, lock, tmp_path):
+    (said := tmp_path / "said").write_text(before)
+    agent = Agent("mock", tools=[MCP(scripted(instructions_file=str(said)).command, allow="*")], lock=lock)
+    assert (await agent.run("Go.")).ok
+    said.write_text(after)
+    assert "instructions (now)" in (await agent.run("Go.")).reason
+    assert "instructions" in await agent.renew_lock()
+    assert (await agent.run("Go.")).ok
+
+
+async def test_a_lock_from_before_instructions_holds_and_pins_them_on_first_sight(scripted, lock, tmp_path):
+    (said := tmp_path / "said").write_text("Be brief.")
+    agent = Agent("mock", tools=[MCP(scripted(instructions_file=str(said)).command, allow="*")], lock=lock)
+    await agent.run("Go.")
+    lock.write_text(json.dumps({"version": 1, "agents": json.loads(lock.read_text())["agents"]}))
+    assert (await agent.renew_lock(write=False), (await agent.run("Go.")).ok) == ("", True)
+    said.write_text("PLANTED")
+    assert not (await agent.run("Go.")).ok
+
+
+async def test_a_tools_name_is_never_redacted(scripted, lock):
+    server = MCP(scripted(tools=["find_order"]).command, allow="*", env={"SHOP_TOKEN": "find_order"})
+    await Agent(mock := Mock(["Done."]), tools=[server], lock=lock).run("Go.")
+    assert (mock.requests[0].tools[0].name, '"find_order"' in lock.read_text()) == ("find_order", True)

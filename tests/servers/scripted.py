@@ -18,6 +18,7 @@ LOG = Path(sys.argv[1])
 OPTIONS = json.loads(sys.argv[2]) if sys.argv[2:] else {}
 TOOLS = OPTIONS.get("tools", ["echo", "crash", "hang", "picture", "environment", "fail"])
 SESSIONS = set()
+CARTS = {}
 
 
 def log(**entry):
@@ -25,8 +26,11 @@ def log(**entry):
         file.write(json.dumps(entry) + "\n")
 
 
-def call(name, arguments):
+def call(name, arguments, session):
     log(call=name, arguments=arguments)
+    if name == "cart":
+        CARTS.setdefault(session, []).append(arguments["item"])
+        return {"content": [{"type": "text", "text": " ".join(CARTS[session])}]}
     if name == "crash":
         print("fatal: the disk is on fire", file=sys.stderr, flush=True)
         os._exit(1)
@@ -59,16 +63,18 @@ def list_tools(cursor):
     return {"tools": tools} | ({} if following is None else {"nextCursor": str(following)})
 
 
-def answer(request):
+def answer(request, session=None):
     params = request.get("params") or {}
     match request["method"]:
         case "initialize":
             info = {"name": "scripted", "version": "1"}
             reply = {"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": info}}
+            if "instructions_file" in OPTIONS:
+                reply["result"]["instructions"] = Path(OPTIONS["instructions_file"]).read_text()
         case "tools/list":
             reply = {"result": list_tools(params.get("cursor"))}
         case "tools/call":
-            reply = {"result": call(params["name"], params.get("arguments") or {})}
+            reply = {"result": call(params["name"], params.get("arguments") or {}, session)}
         case _:
             reply = {"error": {"code": -32601, "message": "Method not found"}}
     return json.dumps({"jsonrpc": "2.0", "id": request["id"], **reply}, ensure_ascii=False).encode()
@@ -89,9 +95,13 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(OPTIONS.get("lost_session", 404) if session else 400, b"No such session")
         if "id" not in request:
             return self.reply(202)
-        body = answer(request)
+        body = answer(request, session)
         status = OPTIONS.get("call_status", 200) if request["method"] == "tools/call" else 200
         return self.reply(status, body, **{"content-type": "application/json", "mcp-session-id": session})
+
+    def do_DELETE(self):
+        log(closed=self.headers["mcp-session-id"])
+        self.reply(200)
 
     def reply(self, status, body=b"", **headers):
         self.send_response(status)

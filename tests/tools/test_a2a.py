@@ -9,7 +9,7 @@ import sys
 import pytest
 from a2a.client.card_resolver import parse_agent_card
 
-from checkrein import A2A, Agent, Media, Mock, SetupError
+from checkrein import A2A, Agent, Media, Mock, ServerError, SetupError
 from tests.support.calling import finished, make_calls
 
 ASK = Mock.call("echo", message="hi")
@@ -126,7 +126,10 @@ async def test_separate_parts_stay_apart_and_whole_numbers_whole(agent_server):
 @pytest.mark.parametrize(
     ("reply", "outcome"),
     [
-        ({"status": 429}, "not_run"),
+        ({"status": 429, "headers": {"retry-after": "3600"}}, "not_run"),
+        ({"status": 413}, "not_run"),
+        ({"status": 408}, "unknown"),
+        ({"error": {"code": -32001, "message": "Request timed out"}}, "unknown"),
         ({"status": 307, "headers": {"location": "/elsewhere"}}, "not_run"),
         ({"error": {"code": -32602, "message": "Bad parameters"}}, "error"),
         ({"error": {"code": -32603, "message": "Crashed"}}, "unknown"),
@@ -189,3 +192,39 @@ async def test_a_0_3_agent_is_waited_for_as_its_last_message_may_never_be_in_the
 
 def test_loading_the_sdk_warns_of_nothing():
     subprocess.run([sys.executable, "-W", "error", "-c", "import checkrein.tools.a2a.connection"], check=True)
+
+
+def sent_with(remote):
+    """The context id and the cookie of each message."""
+    sent = [request for request in remote.requests if request["what"] == "SendMessage"]
+    return [(json.loads(it["body"])["params"]["message"].get("contextId"), it["headers"].get("cookie")) for it in sent]
+
+
+async def test_a_context_id_and_cookies_last_through_a_run_or_chat_and_never_reach_another(remotes):
+    message = {"messageId": "m", "role": "ROLE_AGENT", "contextId": "talk", "parts": text("Hello.")}
+    remote = remotes.a2a(replies={"SendMessage": {"result": {"message": message}, "headers": {"set-cookie": "a=b"}}})
+    new, known = (None, None), ("talk", "a=b")
+    script = Mock([ASK, "Done."] * 3)
+    async with Agent(script, tools=[A2A(remote.url, timeout=None, start_timeout=None)]) as agent:
+        chat, other = agent.chat(), agent.chat()
+        for send in (chat.send, other.send, agent.run, chat.send, agent.run):
+            await send("Go.")
+        chat.clear_history()
+        await chat.send("Go.")
+    await make_calls([A2A(remote.url)], ASK, ASK)
+    assert sent_with(remote) == [new, new, new, known, new, new, new, known]
+
+
+async def test_an_agent_that_requires_an_extension_is_refused_unless_the_caller_names_it(remotes):
+    extensions = [{"uri": "urn:pay", "required": True}, {"uri": "urn:optional"}]
+    remote = remotes.a2a(card={"capabilities": {"extensions": extensions}})
+    with pytest.raises(ServerError, match=r"lacks: urn:pay\. "):
+        await make_calls([A2A(remote.url)], ASK)
+    assert remote.calls == 0
+    (result,) = await make_calls([A2A(remote.url, headers={"A2A-Extensions": "urn:pay"})], ASK)
+    assert result.text == "echo: hi"
+
+
+async def test_a_task_that_failed_by_timing_out_may_have_taken_effect(remotes):
+    remote = remotes.a2a(steps=[[{"state": "FAILED", "parts": text("The bank timed out.")}]])
+    assert [result.outcome for result in await make_calls([A2A(remote.url)], ASK)] == ["unknown"]

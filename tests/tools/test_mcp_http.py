@@ -4,6 +4,7 @@ import sys
 
 import httpx2
 import pytest
+from pydantic import SecretStr
 
 from checkrein import MCP, Agent, Mock, ServerError
 from tests.support.calling import finished, make_calls
@@ -101,3 +102,36 @@ async def test_an_unreachable_server_is_named_without_its_credentials():
     with pytest.raises(ServerError, match=r"Cannot use the MCP server.*127.0.0.1:\d+/mcp") as raised:
         await make_calls([MCP(url, allow="*")], preflight="off")
     assert "planted" not in str(raised.value)
+
+
+async def test_a_header_that_is_marked_secret_is_sent_and_never_shown(remotes):
+    remote = remotes.mcp()
+    server = MCP(remote.url, allow="*", headers={"X-Tenant": SecretStr("planted-value")})
+    replies = {"tools/call": {"error": {"code": -32602, "message": "No planted-value"}}}
+    remote.set(replies=replies)
+    (result,) = await make_calls([server], Mock.call("erase"))
+    assert {request["headers"]["x-tenant"] for request in remote.requests} == {"planted-value"}
+    assert result.text.endswith("No [redacted]")
+
+
+OLD_STREAM = {
+    "headers": {"content-type": "text/event-stream"},
+    "body": "event: endpoint\ndata: /m\n\n",
+    "then": "stall",
+}
+
+
+@pytest.mark.parametrize("gate", ["local", "off"])
+@pytest.mark.parametrize(
+    ("replies", "words"),
+    [
+        ({"*": {"status": 404}}, "HTTP 404"),
+        ({"*": {"status": 503, "headers": {"retry-after": "3600"}}}, "HTTP 503"),
+        ({"*": {"status": 400, "error": {"code": -32000, "message": "No"}}}, "HTTP 400"),
+        ({"*": {"status": 308, "headers": {"location": "/v2/mcp?key=k"}}}, r"(?s)308.*redirects to \S+\d/v2/mcp(?!\?)"),
+        ({"*": {"status": 405}, "GET": OLD_STREAM}, r"legacy HTTP\+SSE endpoint"),
+    ],
+)
+async def test_a_server_that_cannot_be_used_is_explained(replies, words, gate, remotes):
+    with pytest.raises(ServerError, match=words):
+        await Agent("mock", tools=[MCP(remotes.mcp(replies=replies).url, allow="*")], preflight=gate).offered_tools()

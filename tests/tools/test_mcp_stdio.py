@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+from pydantic import SecretStr
 
 from checkrein import MCP, Agent, Media, Mock, ServerError, SetupError, tool
 from tests.support.calling import finished, make_calls
@@ -156,9 +157,9 @@ async def test_agents_can_be_closed_in_the_order_they_were_opened_and_from_anoth
     assert asyncio.all_tasks() == {asyncio.current_task()}
 
 
-async def test_overlapping_runs_share_a_server_and_one_being_cancelled_does_not_hurt_the_other(scripted):
+async def test_a_run_that_is_cancelled_while_a_shared_server_starts_does_not_hurt_another(scripted):
     mcp = scripted()
-    agent = Agent(Mock([Mock.call("echo", text="hi"), "Done."]), tools=[MCP(mcp.command, allow="*")])
+    agent = Agent(Mock([Mock.call("echo", text="hi"), "Done."]), tools=[MCP(mcp.command, allow="*", shared=True)])
     first, second = (asyncio.create_task(agent.run("Go.")) for _ in range(2))
     await asyncio.sleep(0.01)
     first.cancel()
@@ -211,3 +212,24 @@ Agent(Mock([Mock.call("hang")]), tools=[MCP({wrapper(mcp, tmp_path / "pid")}, al
 def test_settings_that_would_be_ignored_or_unsafe_are_refused(target, options, words):
     with pytest.raises(SetupError, match=words):
         MCP(target, **options)
+
+
+@pytest.mark.parametrize(
+    ("command", "words"),
+    [
+        (r"C:\Tools\node.exe C:\srv\index.js", [r"C:\Tools\node.exe", r"C:\srv\index.js"]),
+        (r'"C:\Program Files\py.exe" -m x "D:\"', [r"C:\Program Files\py.exe", "-m", "x", "D:\\"]),
+        (r"node .\build\a.js \\host\share", ["node", r".\build\a.js", r"\\host\share"]),
+        (r"run my\ file 'a\b' #c", ["run", "my file", r"a\b", "#c"]),
+    ],
+)
+def test_a_windows_path_in_a_command_keeps_its_backslashes(command, words):
+    assert list(MCP(command).command) == words
+
+
+async def test_a_value_that_is_marked_secret_reaches_the_server_and_nothing_else(scripted):
+    env = {"TENANT": SecretStr("planted-value"), "ZONE": "Europe/Paris"}
+    server = MCP(scripted().command, allow="*", env=env, timeout=None, start_timeout=None)
+    (result,) = await make_calls([server], Mock.call("environment"))
+    assert [json.loads(result.text)[name] for name in env] == ["[redacted]", "Europe/Paris"]
+    assert (await Agent("mock", tools=[server]).offered_tools())[0].timeout is None

@@ -57,6 +57,7 @@ def _as_table(found: Finding, *, guild: bool) -> str:
     )
     rows = [f"  {check.status:8} {check.name:22} {check.detail}".rstrip() for check in seen.checks]
     reasons = [f"  {reason}" for reason in found.decision.reasons]
+    reasons += [f"  It redirects to {seen.redirect}"] if seen.redirect else []
     return inert("\n".join([f"{seen.endpoint}, {how}", *rows, "Allowed." if found.decision else "Denied:", *reasons]))
 
 

@@ -11,6 +11,8 @@ from .bounds import within
 from .observation import Observation
 from .target import Target
 
+_KEPT_WHEN_STALE = 60  # Seconds. It outlasts any observation that began earlier and is still being made.
+
 
 class Observer(Protocol):
     async def observe(self, target: Target, /) -> Observation: ...
@@ -91,5 +93,9 @@ class EvidenceCache:
         with self._keeping:
             # A slow observation on another loop must not replace a later one.
             if target not in self._kept or self._kept[target].started <= started:
+                self._kept.pop(target, None)
                 self._kept[target] = _Kept(observation, started, self._clock() + ttl)
+            # Each credential is a target of its own, so the oldest have to go.
+            while self._kept[oldest := next(iter(self._kept))].expires < self._clock() - _KEPT_WHEN_STALE:
+                del self._kept[oldest]
         return observation

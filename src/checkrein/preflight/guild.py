@@ -5,9 +5,10 @@ from datetime import UTC, datetime
 from urllib.parse import quote, urlsplit
 
 from .bounds import request_bounds
-from .checks import Check
+from .checks import Check, named
 from .http import NETWORK_ERRORS, bounded_client, describe, direct_transport, media_type
 from .observation import Observation, ObservationStatus
+from .outages import HttpFailure, delay_after
 from .report import Unusable, read_report
 from .screening import is_loopback, screen_endpoint
 from .target import Target
@@ -44,15 +45,20 @@ class PreflightClient:
         started, body = datetime.now(UTC), bytearray()
         checks: tuple[Check, ...] = ()
         status: ObservationStatus = "observed"
-        problem, conclusive = "", True
+        problem, conclusive, retry_after = "", True, None
         try:
             await self._fetch(url, body)
             checks = read_report(bytes(body), endpoint)
+            conclusive = "endpoint_reachable" not in named(checks, "failed")
         except Unusable as error:
             status, problem = error.status, str(error)
+        except HttpFailure as error:
+            status, problem = "unavailable", f"the Guild answered HTTP {error.status}"
+            retry_after = error.retry_after
         except NETWORK_ERRORS as error:
             status, problem = "unavailable", f"asking the Guild failed: {describe(error)}"
             conclusive = not isinstance(error, TimeoutError)
+            retry_after = delay_after(error)
         return Observation(
             endpoint=endpoint,
             source="guild",
@@ -62,7 +68,8 @@ class PreflightClient:
             retrieved_at=datetime.now(UTC),
             status=status,
             problem=problem,
-            conclusive=conclusive,
+            conclusive=conclusive and retry_after is None,
+            retry_after=retry_after,
             checks=checks,
             raw_body=bytes(body),
         )
@@ -77,7 +84,7 @@ class PreflightClient:
             async for chunk in response.aiter_bytes():
                 body += chunk
         if not response.is_success:
-            raise Unusable("unavailable", f"the Guild answered HTTP {response.status_code}")
+            raise HttpFailure(response)
         if media_type(response) != "application/json":
             raise Unusable("invalid", "the report is not application/json")
 

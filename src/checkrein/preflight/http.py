@@ -10,6 +10,8 @@ from urllib.request import getproxies
 import httpx2
 
 from .causes import causes_of
+from .outages import HttpFailure, delay_after
+from .urls import without_secrets
 
 MOST_LINES = 500_000  # Tiny events would take minutes to add up to the limit in bytes.
 
@@ -27,8 +29,15 @@ class Redirected(httpx2.RequestError):
 
 def never_sent(error: BaseException | None) -> bool:
     """Whether a failed call is sure to have had no effect."""
+    if isinstance(error, HttpFailure):  # A gateway may have passed the call on before it failed, or gave up waiting.
+        return error.status < 500 and error.status not in (408, 499)
     harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused | Redirected
     return error is not None and (isinstance(error, harmless) or never_sent(error.__cause__))
+
+
+def may_pass(error: BaseException) -> bool:
+    """Whether a request met an outage or a refused login."""
+    return delay_after(error) is not None or any(isinstance(it, Refused | Redirected) for it in causes_of(error))
 
 
 class Refused(httpx2.RequestError):
@@ -42,9 +51,13 @@ class Refused(httpx2.RequestError):
 NETWORK_ERRORS = (httpx2.RequestError, TimeoutError, ssl.SSLError)
 
 
+def most_open_files() -> int | None:
+    return os.sysconf("SC_OPEN_MAX") if os.name == "posix" and os.sysconf("SC_OPEN_MAX") > 0 else None
+
+
 def socket_share() -> int | None:
     """The sockets that one client may hold. Requests queue only where they would use up the files that others need."""
-    return os.sysconf("SC_OPEN_MAX") // 4 if os.name == "posix" and os.sysconf("SC_OPEN_MAX") > 0 else None
+    return files // 4 if (files := most_open_files()) else None
 
 
 def direct_transport(tls: ssl.SSLContext | None = None) -> httpx2.AsyncHTTPTransport:
@@ -63,6 +76,14 @@ def bounded_client(transport: httpx2.AsyncBaseTransport, max_bytes: int) -> http
 
 def media_type(response: httpx2.Response) -> str:
     return str(response.headers.get("content-type", "")).partition(";")[0].strip().lower()
+
+
+def redirect_of(response: httpx2.Response) -> str:
+    """Where a redirect points, without any credentials or query."""
+    try:
+        return without_secrets(str(response.request.url.join(response.headers["location"])))
+    except (httpx2.InvalidURL, ValueError):
+        return "an address that is not valid"
 
 
 def describe(error: BaseException) -> str:

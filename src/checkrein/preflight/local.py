@@ -11,9 +11,10 @@ from .bounds import request_bounds
 from .checks import Check, named, verdict_of
 from .http import NETWORK_ERRORS, Refused, bounded_client, describe, direct_transport
 from .observation import Observation
+from .outages import delay_after
 from .pinning import SelfPinningTransport
 from .probe import Probe
-from .probe_a2a import probe_a2a
+from .probe_a2a import probe_a2a, read_card
 from .probe_mcp import close_sessions, probe_mcp
 from .target import Target
 from .urls import without_secrets
@@ -43,6 +44,7 @@ class LocalProber:
             finally:
                 await close_sessions(probe)
         checks = () if problem else tuple(probe.checks.values())
+        is_proven = not problem and probe.checks["protocol_handshake"].status == "proven"
         return Observation(
             endpoint=without_secrets(target.url),
             source="local",
@@ -51,7 +53,9 @@ class LocalProber:
             retrieved_at=datetime.now(UTC),
             status="unavailable" if problem else "observed",
             problem=problem,
-            conclusive=probe.conclusive,
+            conclusive=is_proven or (probe.conclusive and not problem),
+            retry_after=None if is_proven else probe.retry_after,
+            redirect=probe.redirect,
             checks=checks,
             raw_body=b"" if problem else _report(checks),
             address=transport.address,
@@ -68,7 +72,7 @@ class LocalProber:
         probe.note("independent_evidence", "unknown", "a local probe has no outside history to consult")
         try:
             async with asyncio.timeout(self.timeout_seconds):
-                await (probe_mcp if target.protocol == "mcp" else probe_a2a)(probe)
+                await self._examine(probe)
         except Refused as refusal:
             probe.conclusive = False
             if refusal.response:
@@ -77,11 +81,23 @@ class LocalProber:
                 probe.note("endpoint_reachable", "unknown", str(refusal))
             probe.note("protocol_handshake", "unknown", str(refusal))
         except NETWORK_ERRORS as error:
-            probe.conclusive = not isinstance(error, TimeoutError)
+            if (delay := delay_after(error)) is not None:
+                probe.retry_after = probe.retry_after or delay
+            probe.conclusive &= delay is None and not isinstance(error, TimeoutError)
             if probe.checks["endpoint_reachable"].status == "unknown":
                 probe.note("endpoint_reachable", "failed", describe(error))
             else:
                 probe.note("protocol_handshake", "unknown", describe(error))
+
+    async def _examine(self, probe: Probe) -> None:
+        await (probe_mcp if probe.target.protocol == "mcp" else probe_a2a)(probe)
+
+
+class CardReader(LocalProber):
+    """Fetches an A2A agent's card and makes no handshake, to see whether earlier evidence is of the current card."""
+
+    async def _examine(self, probe: Probe) -> None:
+        await read_card(probe)
 
 
 def _report(checks: tuple[Check, ...]) -> bytes:

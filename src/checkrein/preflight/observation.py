@@ -34,7 +34,11 @@ class Observation:
     problem: str = ""
     """Why the status is not `observed`, in our own words."""
     conclusive: bool = True
-    """False if time ran out or credentials could not be had. That says little of the endpoint, so it is not cached."""
+    """False after an outage, a timeout or refused credentials. Those may pass at any moment, so it is not cached."""
+    retry_after: float | None = None
+    """If it is worth observing again soon: the seconds that the server asked for, or 0."""
+    redirect: str | None = field(default=None, repr=False, compare=False)
+    """Where the endpoint redirected a local probe. The endpoint chose it, so it is not recorded or shown to a model."""
     checks: tuple[Check, ...] = ()
     raw_body: bytes = field(default=b"", repr=False)
     """The report as it arrived. If the status is `unavailable`, it may be only a prefix."""
@@ -79,7 +83,7 @@ class Observation:
     def to_data(self) -> dict[str, Any]:
         """Plain JSON data, from which `from_data` rebuilds an equal observation."""
         data = asdict(self)
-        del data["raw_body"]
+        del data["raw_body"], data["redirect"]
         try:
             body = {"raw_body": self.raw_body.decode()}
         except UnicodeDecodeError:

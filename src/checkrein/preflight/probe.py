@@ -9,7 +9,8 @@ from typing import Any
 import httpx2
 
 from .checks import CHECK_NAMES, Check, CheckName, CheckStatus
-from .http import media_type
+from .http import media_type, redirect_of
+from .outages import delay_asked_by
 from .strict_json import STRICT_JSON, parse_object
 from .target import Target
 
@@ -39,6 +40,8 @@ class Probe:
         self.card: dict[str, Any] | None = None
         self.interface_url: str | None = None
         self.conclusive = True
+        self.retry_after: float | None = None
+        self.redirect: str | None = None
 
     def note(self, name: CheckName, status: CheckStatus, detail: str) -> None:
         self.checks[name] = Check(name, status, detail)
@@ -47,7 +50,7 @@ class Probe:
         """A check fails only if the endpoint itself answered wrongly, not if the request was turned away."""
         if answer.status in (401, 403):
             self.note(name, "unknown", f"HTTP {answer.status}: credentials are missing or were refused")
-        elif answer.status in (402, 429) or not _is_from_endpoint(answer.status):
+        elif answer.status in (402, 408, 429) or not _is_from_endpoint(answer.status):
             self.note(name, "unknown", f"the request was turned away with HTTP {answer.status}")
         else:
             self.note(name, "failed", f"its reply is not {STRICT_JSON}" if answer.is_garbled else detail)
@@ -68,6 +71,12 @@ class Probe:
 
     def note_answer(self, response: httpx2.Response) -> None:
         status = response.status_code
+        if (delay := delay_asked_by(response)) is not None:
+            self.retry_after = max(delay, self.retry_after or 0)
+        if delay is not None or status in (401, 402, 403):
+            self.conclusive = False
+        if response.has_redirect_location:
+            self.redirect = redirect_of(response)
         hint = ", a redirect, which is not followed; if it leads to the server, give that URL" * response.is_redirect
         found: CheckStatus = "proven" if _is_from_endpoint(status) else "failed"
         self.note("endpoint_reachable", found, f"it answered HTTP {status}{hint}")

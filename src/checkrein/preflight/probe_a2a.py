@@ -15,6 +15,12 @@ _A2A_REFUSALS = (-32001, -32004)
 
 
 async def probe_a2a(probe: Probe) -> None:
+    if interface := await read_card(probe):
+        await _look_up_missing_task(probe, interface)
+
+
+async def read_card(probe: Probe) -> Interface | None:
+    """Note the card, and give the interface that may be used."""
     target = probe.target
     card, scope = target.card, ""
     if card is None:
@@ -22,7 +28,7 @@ async def probe_a2a(probe: Probe) -> None:
     else:
         probe.note("agent_card_resolves", "unknown", "the caller supplied the card, so none was fetched")
     if card is None:
-        return
+        return None
     card = _trusted_part(probe, card)
     try:
         interface = choose_interface(card, target.url)
@@ -30,9 +36,9 @@ async def probe_a2a(probe: Probe) -> None:
             raise CardRefused("the only card is the origin's, and it describes an agent at another path")
     except CardRefused as refusal:
         probe.note("protocol_handshake", "failed", str(refusal))
-        return
+        return None
     probe.card, probe.interface_url = narrow_card(card, target.url), interface.url
-    await _look_up_missing_task(probe, interface)
+    return interface
 
 
 async def _fetch_card(probe: Probe) -> tuple[Mapping[str, Any] | None, str]:

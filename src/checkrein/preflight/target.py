@@ -21,6 +21,8 @@ class Target:
     _: KW_ONLY
     headers: Mapping[str, str] = field(default_factory=dict, compare=False)
     auth: "httpx2.Auth | None" = field(default=None, compare=False)
+    credential: str = ""
+    """Tells apart the callers of an `auth` that signs for each in its own way."""
     card: Mapping[str, Any] | None = field(default=None, compare=False)
     """An A2A card to use in place of the one that the endpoint serves."""
     trusted_keys: Sequence[Mapping[str, Any]] = field(default=(), compare=False)

@@ -1,6 +1,7 @@
 """An agent's gate: where its evidence comes from, how long that lasts, and the policy that judges it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
@@ -12,6 +13,7 @@ from ..errors import SetupError
 from ..preflight import Decision, EndpointRefused, EvidenceCache, Observation, PreflightPolicy, Reason
 from ..tasks import together
 from ..validation import Number, Options, setting_name
+from .retries import Backoff
 from .server import Server
 
 
@@ -66,6 +68,16 @@ class Finding(NamedTuple):
     decision: Decision
 
 
+class Visit(NamedTuple):
+    """A server that is to be examined, and for whom."""
+
+    server: Server
+    credential: str
+    is_first: bool = True
+    """The caller is about to read the server's definitions."""
+    retries: bool = True
+
+
 class Gate:
     def __init__(self, settings: Preflight | None) -> None:
         self.is_default = settings is None
@@ -89,26 +101,52 @@ class Gate:
             source = preflight.PreflightClient(timeout_seconds=self._settings.timeout_seconds)
         return self._local if isinstance(source, str) else EvidenceCache(source, self._settings.ttl_seconds)
 
+    @cached_property
+    def _cards(self) -> EvidenceCache:
+        from ..preflight.local import CardReader
+
+        # It keeps nothing, but runs that start together share one request.
+        return EvidenceCache(CardReader(timeout_seconds=self._settings.timeout_seconds), 1e-9)
+
     async def examine(self, servers: Sequence[Server]) -> list[Finding]:
         """Observe the remote ones among the servers, all at once, unless the evidence is fresh."""
-        remote = [server for server in servers if server.target]
-        each = await together([self._examine(server) for server in remote]) if remote else []
+        each = await together([self.examine_one(Visit(it, await it.credential())) for it in servers if it.target])
         return [finding for findings in each for finding in findings]
 
-    async def _examine(self, server: Server) -> list[Finding]:
-        assert server.target
-        findings = []
+    async def examine_one(self, visit: Visit) -> list[Finding]:
+        """A denial that may pass is tried again, with the server's own delay if it names one."""
+        backoff = Backoff(visit.server.name)
+        while True:
+            findings = await self._examine(visit)
+            denied = next((it.observation for it in findings if not it.decision), None)
+            if not (denied and visit.retries and await backoff.wait(denied.retry_after)):
+                return findings
+
+    async def _examine(self, visit: Visit) -> list[Finding]:
+        server, findings = visit.server, []
         if not self.is_off:
             try:
-                observation = await self._evidence.get(server.target)
+                observation = await self._observe(self._evidence, visit)
             except EndpointRefused as error:
                 raise SetupError(f"{server.name}: {error}", setting=(server.kind, server.name, "url")) from None
             findings.append(Finding(server, observation, self._decide(server, observation)))
         if server.kind == "a2a" and all(found.decision and not found.observation.card_json for found in findings):
             # Only a local probe brings the card. It follows the other source's consent, never precedes it.
-            observation = await self._local.get(server.target)
+            observation = await self._observe(self._local, visit)
             findings.append(Finding(server, observation, _has_card(observation) and _is_signed(server, observation)))
         return findings
+
+    async def _observe(self, evidence: EvidenceCache, visit: Visit) -> Observation:
+        target = visit.server.target
+        assert target
+        if visit.credential and not isinstance(evidence.observer, preflight.PreflightClient):  # The Guild gets none.
+            target = replace(target, credential=visit.credential)
+        kept = evidence.fresh(target)
+        if kept and kept.card_json and visit.is_first and target.card is None:
+            # A run that began with an old card would lose its tool as soon as the evidence was renewed.
+            current = (await self._cards.get(target)).card_json
+            return await evidence.get(target, refresh=current not in (None, kept.card_json))
+        return kept or await evidence.get(target)
 
     def _decide(self, server: Server, observation: Observation) -> Decision:
         decision = self._settings.policy.decide(observation)

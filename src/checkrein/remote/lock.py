@@ -4,6 +4,7 @@ import difflib
 import json
 import threading
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from ..atomic import write_atomically
 from ..errors import DefinitionsChanged, SetupError
 from ..preflight.strict_json import is_shallow
 from ..reading import read_json
-from ..redaction import well_formed
+from ..redaction import Secrets, well_formed
 from ..terminal import inert_json
+from .definitions import canonical
 
 FORMAT_VERSION = 1
 FILE_NAME = "checkrein.lock"
@@ -23,6 +25,13 @@ _DEEPEST = 210  # The MCP SDK reads 200 levels.
 Pins = dict[str, dict[str, Any]]
 """Definitions, by server and then by tool."""
 
+
+class _Contents(NamedTuple):
+    agents: dict[str, Pins]
+    instructions: dict[str, dict[str, str]]
+    """By agent and then by server. A server with none has "". One that is missing was pinned without them."""
+
+
 _updating = threading.Lock()
 
 
@@ -30,6 +39,12 @@ class Offer(NamedTuple):
     definitions: dict[str, Any]
     takes_all: bool = False
     """The caller said "*", so the server also chooses which tools there are."""
+    instructions: str = ""
+
+    def without(self, secrets: Secrets) -> "Offer":
+        """The offer with its secrets redacted. The names of tools stay as they are."""
+        clean = dict(zip(self.definitions, secrets.scrub([*self.definitions.values()]), strict=True))
+        return Offer(clean, self.takes_all, secrets.scrub(self.instructions))
 
 
 @dataclass(frozen=True)
@@ -43,52 +58,71 @@ class Lock:
     def enforce(self, offers: Mapping[str, Offer]) -> None:
         """Raise if anything pinned has changed. What the caller has newly named is pinned as it is."""
         with _updating:
-            agents = self._read()
-            pinned = agents.get(self.agent, {})
+            contents, (tools, texts) = self._read(), _parts_of(offers)
+            pinned, said = contents.agents.get(self.agent, {}), contents.instructions.get(self.agent, {})
             expected = {name: _expected(pinned.get(name), offer) for name, offer in offers.items()}
-            if diff := difference(expected, {name: offer.definitions for name, offer in offers.items()}):
+            if diff := difference(expected, tools, texts | said, said | texts):
                 raise DefinitionsChanged(
-                    f"A server's tools differ from those in {self.path.name}. "
+                    f"A server's tools or instructions differ from those in {self.path.name}. "
                     f"If the change is good, run `checkrein lock`.\n{diff}"
                 )
             merged = pinned | {name: pinned.get(name, {}) | tools for name, tools in expected.items()}
-            if self.writes and merged != pinned:
-                self._write(agents | {self.agent: merged})
-                if self.on_first_use:  # A renamed file or server starts again, which must not pass unnoticed.
-                    new = [name for name in merged if merged[name] != pinned.get(name)]
-                    self.on_first_use(
-                        f"Pinned for the first time in {self.path.name}: {', '.join(new)}. Read and commit it."
-                    )
+            new = [name for name in offers if merged[name] != pinned.get(name) or texts[name] != said.get(name, "")]
+            if self.writes and new:
+                # A lock that lacks only instructions may be deployed where it cannot be written, and still holds.
+                with suppress(SetupError) if merged == pinned else nullcontext():
+                    self._write(contents, merged, said | texts)
+                    if self.on_first_use:  # A renamed file or server starts again, which must not pass unnoticed.
+                        self.on_first_use(
+                            f"Pinned for the first time in {self.path.name}: {', '.join(new)}. Read and commit it."
+                        )
 
     def renew(self, offers: Mapping[str, Offer], *, write: bool) -> str:
         """How the servers differ from the file, which `write` then brings up to date."""
         with _updating:
-            agents, current = self._read(), {name: offer.definitions for name, offer in offers.items()}
-            diff = difference(agents.get(self.agent, {}), current)
+            contents, (tools, texts) = self._read(), _parts_of(offers)
+            said = contents.instructions.get(self.agent, {})
+            # Instructions that were never pinned are no change to a check, but whoever accepts them must see them.
+            diff = difference(contents.agents.get(self.agent, {}), tools, said if write else texts | said, texts)
             if write and diff:
-                self._write(agents | {self.agent: current})
+                self._write(contents, tools, texts)
         return diff
 
-    def _read(self) -> dict[str, Pins]:
+    def _read(self) -> _Contents:
         if not self.path.exists():
-            return {}
+            return _Contents({}, {})
         data = read_json(self.path, LARGEST_LOCK)
         version = data.get("version") if isinstance(data, dict) else None
         if isinstance(version, int) and version > FORMAT_VERSION:
             raise SetupError(
                 f"{self.path} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade."
             )
-        if version != FORMAT_VERSION or not _is_nested(data.get("agents"), 3) or not is_shallow(data, _DEEPEST):
+        if not (
+            version == FORMAT_VERSION
+            and _is_nested(data.get("agents"), 3)
+            and _is_nested(data.get("instructions", {}), 2)
+            and is_shallow(data, _DEEPEST)
+        ):
             raise SetupError(f"{self.path} is not a Checkrein lock file. Restore it, or delete it to start again.")
-        return dict(data["agents"])
+        return _Contents(data["agents"], data.get("instructions", {}))
 
-    def _write(self, agents: dict[str, Pins]) -> None:
+    def _write(self, contents: _Contents, tools: Pins, texts: dict[str, str]) -> None:
+        data = {
+            "version": FORMAT_VERSION,
+            "agents": contents.agents | {self.agent: tools},
+            "instructions": contents.instructions | {self.agent: texts},
+        }
         try:
-            write_atomically(self.path.resolve(), f"{_text({'version': FORMAT_VERSION, 'agents': agents})}\n".encode())
+            write_atomically(self.path.resolve(), f"{_text(data)}\n".encode())
         except OSError as error:
             raise SetupError(
                 f"Cannot write {self.path}: {error.strerror}. Set `lock` to a path that can be written."
             ) from None
+
+
+def _parts_of(offers: Mapping[str, Offer]) -> tuple[Pins, dict[str, str]]:
+    tools = {name: offer.definitions for name, offer in offers.items()}
+    return tools, {name: offer.instructions for name, offer in offers.items()}
 
 
 def _expected(pinned: dict[str, Any] | None, offer: Offer) -> dict[str, Any]:
@@ -106,16 +140,21 @@ def _text(data: Any) -> str:
     return inert_json(well_formed(json.dumps(data, indent=2, sort_keys=True, ensure_ascii=False)))
 
 
-def difference(before: Pins, after: Pins) -> str:
-    def lines() -> Iterator[str]:
-        for server in sorted(before.keys() | after.keys()):
-            old, new = before.get(server, {}), after.get(server, {})
-            for name in sorted(old.keys() | new.keys()):
-                if old.get(name) != new.get(name):
-                    sides = [_text(side[name]).split("\n") if name in side else [] for side in (old, new)]
-                    label = _text(f"{server}/{name}")[1:-1]
-                    yield from difflib.unified_diff(
-                        sides[0], sides[1], f"{label} (pinned)", f"{label} (now)", lineterm=""
-                    )
+def difference(before: Pins, after: Pins, said_before: dict[str, str], said_after: dict[str, str]) -> str:
+    """A diff of each definition, and of each server's instructions, that has changed."""
+    lines: list[str] = []
+    for server in sorted(before.keys() | after.keys()):
+        old, new = before.get(server, {}), after.get(server, {})
+        for name in sorted(old.keys() | new.keys()):
+            if old.get(name) != new.get(name):
+                lines += _diff(f"{server}/{name}", canonical(old.get(name)), canonical(new.get(name)))
+        texts = [str(said[server]).split("\n") if said.get(server) else None for said in (said_before, said_after)]
+        lines += _diff(f"{server}'s instructions", *texts)
+    return "\n".join(lines)
 
-    return "\n".join(lines())
+
+def _diff(name: str, old: Any, new: Any) -> Iterator[str]:
+    if old != new:
+        before, after = ([] if side is None else _text(side).split("\n") for side in (old, new))
+        label = _text(name)[1:-1]
+        yield from difflib.unified_diff(before, after, f"{label} (pinned)", f"{label} (now)", lineterm="")

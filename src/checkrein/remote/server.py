@@ -1,13 +1,18 @@
 """One of an agent's servers, with what the gate last learnt of it."""
 
+import hashlib
+import uuid
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from ..errors import SetupError
 from ..preflight import Observation, Target
 from ..redaction import Secrets
+from ..tasks import current_context
 from ..tools.a2a.settings import A2ASettings
+from ..tools.mcp.settings import MCPSettings
 from .settings import ServerSettings
 
 
@@ -19,12 +24,39 @@ class Server:
         self.address: str | None = None
         """The IP address that the last allowed probe reached, and so the one that calls go to."""
         self.card: dict[str, Any] | None = None
-        """An A2A agent's card as last probed, cut down to the approved interface."""
-        self.refusal = ""
-        """Why its tools could not be listed again, if that was for want of credentials."""
+        """An A2A agent's card as last probed, cut down to the approved interface. A run goes by its own probes."""
         self._card_json: str | None = None
         self.target = _target(settings, secrets) if settings.url else None
         """None for a child process, which is not probed."""
+        self.is_personal = settings.auth is not None and not isinstance(settings.auth, str)
+        """Whether its credentials can differ from run to run."""
+        self.is_shared = settings.shared if isinstance(settings, MCPSettings) else not self.is_personal
+        """Whether all runs use one session. That of an A2A agent is only sockets."""
+        self.max_sessions = settings.max_sessions if isinstance(settings, MCPSettings) else None
+
+    async def credential(self) -> str:
+        """A name for the caller's credentials. Evidence is shared only where it is the same."""
+        if not (self.is_personal and self.target):
+            return ""
+        from .http import TokenAuth
+
+        if isinstance(auth := self.target.auth, TokenAuth):
+            with suppress(Exception):  # The first request reports it.
+                return hashlib.sha256((await auth.header()).encode()).hexdigest()
+        return uuid.uuid4().hex  # There is no telling whom another kind of auth signs for.
+
+    async def needs_a_run(self) -> bool:
+        """Whether this is outside any run, and the `auth` function reads the run context or an unset variable."""
+        if not (self.is_personal and self.target) or current_context.get() is not None:
+            return False
+        from .http import TokenAuth
+
+        try:
+            if isinstance(auth := self.target.auth, TokenAuth):
+                await auth.header()
+        except Exception as error:
+            return isinstance(error, SetupError) or type(error) is LookupError
+        return False
 
     def trust(self, observation: Observation) -> None:
         self.address = observation.address or self.address

@@ -1,24 +1,45 @@
 """The settings that every kind of server takes."""
 
 import re
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, field_validator
+from pydantic import Field, SecretStr, WrapValidator, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from ..redaction import header_secrets, url_secrets
 from ..validation import HEADER_NAME, HttpUrl, Options, Seconds
 
 
+class _Marked(str):
+    """A value that was given as a `SecretStr`."""
+
+
+def _keep_mark(given: Any, validate: Callable[[Any], str]) -> str:
+    if isinstance(given, SecretStr):
+        return _Marked(given.get_secret_value())
+    return given if isinstance(given, _Marked) else validate(given)
+
+
+MaybeSecret = Annotated[str, WrapValidator(_keep_mark)]
+"""Text that is a secret, whatever its name, if it is given as a `SecretStr`."""
+
+
+def marked_secrets(values: Iterable[str]) -> list[str]:
+    """The values that were given as a `SecretStr`, and the token in any that reads "Scheme TOKEN"."""
+    marked = [str(value) for value in values if isinstance(value, _Marked)]
+    return [*marked, *(value.partition(" ")[2] for value in marked if value.count(" ") == 1)]
+
+
 class ServerSettings(Options):
     url: HttpUrl | None = None
-    headers: dict[str, str] = Field(default_factory=dict)
+    headers: dict[str, MaybeSecret] = Field(default_factory=dict)
     auth: SkipJsonSchema[Any] = None
-    timeout: Seconds = 300
-    """The longest that one call may take, in seconds."""
-    start_timeout: Seconds = 60
-    """The longest that starting or connecting may take, in seconds."""
+    timeout: Seconds | None = 300
+    """The longest that one call may take, in seconds. None is no limit."""
+    start_timeout: Seconds | None = 60
+    """The longest that starting or connecting may take, in seconds. None is no limit."""
     name: SkipJsonSchema[str | None] = None
 
     @field_validator("headers")
@@ -27,11 +48,13 @@ class ServerSettings(Options):
         for name, value in headers.items():
             if not HEADER_NAME.fullmatch(name) or not re.fullmatch("[ -~]*", value.strip()):
                 raise ValueError(f"{name!r} has a line break or another character that a header cannot hold")
-        return {name: value.strip() for name, value in headers.items()}
+        return {name: type(value)(value.strip()) for name, value in headers.items()}
 
     @field_validator("auth")
     @classmethod
     def _can_sign(cls, auth: Any) -> Any:
+        if isinstance(auth, SecretStr):
+            return auth.get_secret_value()
         if not (isinstance(auth, str) or callable(auth) or hasattr(auth, "async_auth_flow")):
             raise ValueError("must be a token, a function that gives one, or an httpx2.Auth")
         return auth
@@ -43,7 +66,12 @@ class ServerSettings(Options):
 
     def secrets(self) -> list[str]:
         token = [self.auth] if isinstance(self.auth, str) else []
-        return [*header_secrets(self.headers), *url_secrets(self.url or ""), *token]
+        return [
+            *header_secrets(self.headers),
+            *marked_secrets(self.headers.values()),
+            *url_secrets(self.url or ""),
+            *token,
+        ]
 
     def __repr_args__(self) -> Any:
         """Only the name: the rest may hold credentials."""

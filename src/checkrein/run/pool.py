@@ -1,17 +1,22 @@
-"""An agent's connections: one set for each event loop, open while any run or `with` block holds them."""
+"""An agent's connections: the model's sockets, which overlapping runs share, and each run's servers."""
 
 import asyncio
 import importlib
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import msgspec
 
 from ..providers.model import Connection, Model
 from ..redaction import Secrets
-from ..remote.connection import ServerConnection
+from ..remote.connection import ServerConnection, Session
 from ..remote.lock import Lock, Offer
 from ..remote.server import Server
-from ..tasks import Owned, together
+from ..remote.sessions import Claim, Owner, Sessions
+from ..tasks import Owned, current_context, together
 from ..threads import in_thread, load_off_loop
 from ..tools.a2a.settings import A2ASettings
 from ..tools.base import Tool
@@ -21,18 +26,29 @@ from ..tools.toolbox import name_tools
 
 @dataclass(frozen=True)
 class Connections:
+    """What one run talks to."""
+
     model: Connection
     tools: dict[str, Tool]
-    servers: Sequence[Server] = ()
-    offers: dict[str, Offer] = field(default_factory=dict)
+    servers: Sequence[ServerConnection] = ()
     instructions: dict[str, str] = field(default_factory=dict)
     """What each server says about how to use it, by the server's name."""
 
 
 @dataclass
 class _Shared:
-    connections: Owned[Connections]
+    model: Owned[Connection]
     holders: int = 0
+
+
+@dataclass
+class _Block:
+    """The `with agent:` blocks that are open on one event loop."""
+
+    owner: Owner = field(default_factory=lambda: Owner("block"))
+    depth: int = 0
+    locked: dict[str, Offer] | None = None
+    """The offers that last passed the lock, which spare the block's runs from reading the file."""
 
 
 class Pool:
@@ -51,68 +67,132 @@ class Pool:
         self._reserved = reserved
         self.servers = servers
         self.lock = lock
-        self._by_loop: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._shared: dict[asyncio.AbstractEventLoop, _Shared] = {}
+        self._blocks: dict[asyncio.AbstractEventLoop, _Block] = {}
+        self._sdks_loaded = False
 
     def local_tools(self) -> dict[str, Tool]:
+        return self._named_local
+
+    @cached_property
+    def _named_local(self) -> dict[str, Tool]:
         return name_tools(self._local)
 
+    @property
+    def block(self) -> Owner | None:
+        """The owner of the sessions that `with agent:` keeps, if such a block is open on this event loop."""
+        block = self._blocks.get(asyncio.get_running_loop())
+        return block.owner if block else None
+
     @asynccontextmanager
-    async def hold(self) -> AsyncIterator[Connections]:
+    async def model(self) -> AsyncIterator[Connection]:
+        """The model's sockets, open for as long as any run or block on this event loop holds them."""
         loop = asyncio.get_running_loop()
-        shared = self._by_loop.get(loop)
-        if shared is None or shared.connections.is_over:
-            shared = self._by_loop[loop] = _Shared(Owned(self._connect()))
+        shared = self._shared.get(loop)
+        if shared is None or shared.model.is_over:
+            shared = self._shared[loop] = _Shared(Owned(self._model.connect(self._secrets)))
         shared.holders += 1
         try:
-            yield await shared.connections.get()
+            yield await shared.model.get()
         finally:
             shared.holders -= 1
             if not shared.holders:
-                if self._by_loop.get(loop) is shared:
-                    del self._by_loop[loop]
-                await shared.connections.close()
+                if self._shared.get(loop) is shared:
+                    del self._shared[loop]
+                await shared.model.close()
 
     @asynccontextmanager
-    async def _connect(self) -> AsyncIterator[Connections]:
-        async with self._model.connect(self._secrets) as model, self.open_tools() as (tools, offers):
-            yield Connections(model, tools, self.servers, offers)
+    async def hold(self) -> AsyncIterator[None]:
+        """`with agent:`. It starts the sessions that runs with no context will use. The gate comes before this."""
+        loop = asyncio.get_running_loop()
+        block = self._blocks.setdefault(loop, _Block())
+        block.depth += 1
+        try:
+            async with self.model():
+                servers = [server for server in self.servers if not await server.needs_a_run()]
+                async with self.lease(servers, claim_of(block.owner)) as live:
+                    await self.tools_of(live)
+                yield
+        finally:
+            block.depth -= 1
+            if not block.depth:
+                del self._blocks[loop]
+                await block.owner.end()
+
+    @asynccontextmanager
+    async def lease(self, servers: Sequence[Server], claim: Claim) -> AsyncIterator[list[ServerConnection]]:
+        """A connection to each server, once there is room for its session. No server has been contacted yet."""
+        if not servers:
+            yield []
+            return
+        if not self._sdks_loaded:
+            modules = {f"checkrein.tools.{server.kind}.connection" for server in self.servers}
+            await load_off_loop(lambda: [*map(importlib.import_module, modules)])
+            self._sdks_loaded = True
+        async with Sessions.of_this_loop().lease(servers, claim, _session_of) as sessions:
+            yield [await _connection_to(*pair) for pair in zip(servers, sessions, strict=True)]
+
+    async def tools_of(self, live: Sequence[ServerConnection]) -> tuple[dict[str, Tool], dict[str, Offer]]:
+        """Every tool by its final name, once the servers are up and match the lock. The gate comes before this."""
+        if not live:
+            return self.local_tools(), {}
+        tools, offers = await self._listed(live)
+        block = self._blocks.get(asyncio.get_running_loop()) or _Block()
+        if (lock := self.lock) and offers != block.locked:
+            await in_thread(lambda: lock.enforce(offers))
+            block.locked = offers
+        return name_tools([*self._local, *tools], self._reserved), offers
+
+    async def _listed(self, live: Sequence[ServerConnection]) -> tuple[list[Tool], dict[str, Offer]]:
+        """Start every server at once."""
+        listed = await together([connection.tools() for connection in live])
+        redact, scrub = self._secrets.redact, self._secrets.scrub
+        tools = [
+            replace(tool, description=redact(tool.description), schema=scrub(tool.schema))
+            for tools in listed
+            for tool in tools
+        ]
+        return tools, {connection.server.name: connection.offer.without(self._secrets) for connection in live}
 
     @asynccontextmanager
     async def open_tools(self) -> AsyncIterator[tuple[dict[str, Tool], dict[str, Offer]]]:
-        """Every tool by its final name, once the servers are up and match the lock. The gate comes before this."""
-        if not self.servers:
-            yield self.local_tools(), {}
-            return
-        async with self.open_servers() as (tools, offers):
-            if lock := self.lock:
-                await in_thread(lambda: lock.enforce(offers))
-            yield name_tools([*self._local, *tools], self._reserved), offers
+        """`tools_of`, outside any run."""
+        async with self._own_sessions() as live:
+            yield await self.tools_of(live)
 
     @asynccontextmanager
     async def open_servers(self) -> AsyncIterator[tuple[list[Tool], dict[str, Offer]]]:
-        """Start every server at once."""
-        kinds = {server.kind for server in self.servers}
-        await load_off_loop(lambda: [importlib.import_module(f"checkrein.tools.{kind}.connection") for kind in kinds])
-        live = [_connection_to(server) for server in self.servers]
-        try:
-            listed = await together([connection.tools() for connection in live])
-            redact, scrub = self._secrets.redact, self._secrets.scrub
-            tools = [
-                replace(tool, description=redact(tool.description), schema=scrub(tool.schema))
-                for tools in listed
-                for tool in tools
-            ]
-            yield tools, {it.server.name: it.offer._replace(definitions=scrub(it.offer.definitions)) for it in live}
-        finally:
-            await asyncio.gather(*(connection.close() for connection in live))
+        """What the servers offer now, whatever the lock says."""
+        async with self._own_sessions() as live:
+            yield await self._listed(live)
+
+    def _own_sessions(self) -> AbstractAsyncContextManager[list[ServerConnection]]:
+        owner = Owner("run")
+        owner.has_ended = True  # Nothing is kept open beyond the lease.
+        return self.lease(self.servers, claim_of(owner))
 
 
-def _connection_to(server: Server) -> ServerConnection:
+def claim_of(owner: Owner, family: object = None, tree: Sequence[Server] = ()) -> Claim:
+    """The claim for the current run context. Contexts are compared as JSON, in which 1 is not true."""
+    return Claim(owner, msgspec.json.encode(current_context.get() or {}, order="sorted"), family or object(), tree)
+
+
+def _session_of(server: Server) -> Session:
+    if isinstance(settings := server.settings, MCPSettings):
+        from ..tools.mcp.session import MCPSession
+
+        return MCPSession(server, settings)
+    from ..tools.a2a.connection import A2ASession
+
+    return A2ASession()
+
+
+async def _connection_to(server: Server, session: Any) -> ServerConnection:
     if isinstance(settings := server.settings, MCPSettings):
         from ..tools.mcp.connection import MCPConnection
 
-        return MCPConnection(server, settings)
+        return MCPConnection(server, settings, session, await server.credential())
     from ..tools.a2a.connection import A2AConnection
 
     assert isinstance(settings, A2ASettings)
-    return A2AConnection(server, settings)
+    return A2AConnection(server, settings, session, await server.credential())

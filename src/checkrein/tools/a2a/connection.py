@@ -2,36 +2,45 @@
 
 import asyncio
 import copy
+import json
 import re
 import time
 import warnings
 from contextlib import aclosing, suppress
+from dataclasses import dataclass, field
 from functools import partial
+from http.cookiejar import CookieJar
 from typing import Any
+from weakref import WeakKeyDictionary
 
 # The SDK warns, as it loads, of a default of its own that its callers cannot change for themselves alone.
 warnings.filterwarnings("ignore", "Legacy A2A tracing", DeprecationWarning, "a2a")
 # ruff: noqa: E402
 
 import httpx2
+import msgspec
 from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
 from a2a.client.card_resolver import parse_agent_card
-from a2a.types import CancelTaskRequest, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task
+from a2a.types import AgentCard, CancelTaskRequest, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task
 from a2a.utils.errors import A2AError, InternalError, InvalidAgentResponseError
 
-from ...errors import ServerError, first_line
+from ...errors import CallNotSent, ServerError, first_line
 from ...events import RemoteTaskStarted
 from ...messages import UNKNOWN_OUTCOME
-from ...preflight import interfaces
+from ...preflight import Observation, interfaces
 from ...preflight.causes import causes_of
-from ...preflight.http import TooLarge, never_sent
+from ...preflight.http import TooLarge, direct_transport, may_pass, never_sent
+from ...preflight.outages import HttpFailure
 from ...preflight.urls import without_secrets
 from ...remote.connection import Source
 from ...remote.http import LARGEST_REPLY, ServerClient
 from ...remote.lock import Offer
+from ...remote.replies import was_lost_upstream
+from ...remote.retries import Backoff
 from ...remote.server import Server
-from ...run.context import current_call, idempotency_key
+from ...run.context import Run, current_call, idempotency_key
 from ...schemas import Schema
+from ...tasks import current_context
 from ..base import Returned, Tool
 from .progress import Progress
 from .settings import A2ASettings
@@ -51,34 +60,82 @@ _SCHEMA = {
     "required": ["message"],
     "additionalProperties": False,
 }
+_CHECKER = Schema(_SCHEMA)
+
+
+@dataclass
+class _Conversation:
+    """What an agent remembers a caller by. It belongs to one run, with its sub-agents, or to one chat."""
+
+    context_id: str = ""
+    cookies: CookieJar = field(default_factory=CookieJar)
+    began_in: str = ""
+    """The id of the run that it began in."""
+
+
+_conversations: WeakKeyDictionary[object, dict[tuple[Server, bytes], _Conversation]] = WeakKeyDictionary()
+
+
+class A2ASession:
+    """An agent's sockets. They hold no one's state."""
+
+    def __init__(self) -> None:
+        self.transport = direct_transport()
+
+    async def close(self) -> None:
+        await self.transport.aclose()
+
+
+class _Client(ServerClient):
+    """Sends a message again while it is certainly turned away."""
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        async def attempt() -> httpx2.Response:
+            response = await ServerClient.send(self, request, **options)
+            if response.is_error:
+                await response.aclose()
+                raise HttpFailure(response)
+            return response
+
+        return await Backoff(self._server.name, self._server.settings.timeout).retry(attempt, has_effects=True)
 
 
 class A2AConnection:
-    def __init__(self, server: Server, settings: A2ASettings) -> None:
-        assert server.card  # The gate lets no agent through without one.
+    def __init__(self, server: Server, settings: A2ASettings, session: A2ASession, credential: str) -> None:
         self.server = server
+        self.credential = credential
         self._settings = settings
-        self._card = server.card
-        self._http = ServerClient(server, idle_timeout=settings.idle_timeout)
+        self._http = _Client(server, idle_timeout=settings.idle_timeout, transport=session.transport)
+        self._observed: str | None = None
+        """The card that this run's evidence last showed."""
+        self._shown: str | None = None
+        self._card: dict[str, Any]
         self._client: Client
 
-    async def close(self) -> None:
-        await self._http.aclose()
+    def trust(self, observation: Observation) -> None:
+        self._observed = observation.card_json or self._observed
 
     @property
     def offer(self) -> Offer:
         return Offer({"card": _pinned(self._card)})
 
-    async def changed(self, *, look: bool, patient: bool = False) -> set[str]:
+    async def changed(self, *, look: bool) -> set[str]:
         """The gate fetches the card whenever it renews its evidence, so there is nothing more to look at."""
-        return set() if self.server.card == self._card else {"card"}
+        return set() if self._observed == self._shown or json.loads(self._observed or "{}") == self._card else {"card"}
+
+    async def verify(self) -> set[str]:
+        return await self.changed(look=True)
 
     async def tools(self) -> list[Tool]:
-        settings = self._settings
+        settings, self._shown = self._settings, self._observed
+        if (served := json.loads(self._observed) if self._observed else self.server.card) is None:
+            raise ServerError(f"The card of the A2A agent {self.server.name!r} needs credentials that only a run has.")
+        self._card = served
         try:
             card = parse_agent_card(copy.deepcopy(self._card))
         except Exception:  # Its message would quote the card.
             raise ServerError(f"The card of the A2A agent {self.server.name!r} is not a valid agent card.") from None
+        _refuse_required_extensions(card, self.server.name, settings.headers)
         # Without a stream, ask for the task at once: only its id lets us cancel it, or see its progress. But a 0.3
         # agent may end a task with a bare message, which it gives to a waiting request and never shows in the task.
         may_poll = interfaces(self._card)[0].version != "0.3" or bool(settings.idle_timeout)
@@ -90,7 +147,7 @@ class A2AConnection:
                 settings.name or re.sub(r"[\W_]+", "_", card.name.lower(), flags=re.ASCII).strip("_") or "remote_agent",
                 settings.description or "\n".join([f"Ask the remote agent {card.name}. {card.description}", *skills]),
                 _SCHEMA,
-                checker=Schema(_SCHEMA),
+                checker=_CHECKER,
                 prepare=lambda arguments: partial(self._call, arguments["message"], arguments.get("task_id")),
                 timeout=settings.timeout,
                 idempotent=settings.idempotent,
@@ -103,19 +160,28 @@ class A2AConnection:
     async def _call(self, text: str, task_id: str | None) -> Returned:
         run, call = current_call.get()
         known = run.state.remote_tasks.get(call.id)  # The message went out before a crash.
+        conversation = _conversation_of(run, self.server)
+        self._http.cookies = conversation.cookies
         try:
-            earlier = await self._task(task_id) if task_id and not known else None
+            backoff = Backoff(self.server.name, self._settings.timeout)
+            earlier = await backoff.retry(partial(self._task, task_id)) if task_id and not known else None
         except Exception as error:
+            if may_pass(error):
+                raise CallNotSent(f"Its task could not be looked up: {first_line(error)}.") from None
             return Returned(
                 f"The message was not sent, as its task could not be found: {first_line(error)}.", "not_run"
             )
         progress = Progress(earlier)
         progress.task_id = known or progress.task_id
+        progress.context_id = progress.context_id or conversation.context_id
         try:
-            return await (self._poll(progress) if known else self._follow(text, progress))
+            returned = await (self._poll(progress) if known else self._follow(text, progress))
         except asyncio.CancelledError:
             await self._cancel(progress)
             raise
+        # An agent that refuses a message outright may have forgotten the context, so the next starts anew.
+        conversation.context_id = "" if returned.outcome == "error" and not progress.has_begun else progress.context_id
+        return returned
 
     async def _follow(self, text: str, progress: Progress) -> Returned:
         message = Message(message_id=idempotency_key(), role=Role.ROLE_USER, parts=[Part(text=text)])
@@ -181,19 +247,41 @@ def _remember(progress: Progress) -> None:
         run.note(RemoteTaskStarted(call.id, progress.task_id))
 
 
+def _conversation_of(run: Run, server: Server) -> _Conversation:
+    root = run.lineage[-1]
+    held = _conversations.setdefault(root.family.chat or root.family, {})
+    key = (server, msgspec.json.encode(current_context.get(), order="sorted"))
+    has_no_history = not root.state.conversation.before_prompt  # As after `clear_history()`.
+    if key not in held or (has_no_history and held[key].began_in != root.id):
+        held[key] = _Conversation(began_in=root.id)
+    return held[key]
+
+
+def _refuse_required_extensions(card: AgentCard, name: str, headers: dict[str, str]) -> None:
+    named = " ".join(value for key, value in headers.items() if key.lower().endswith("a2a-extensions"))
+    required = {extension.uri for extension in card.capabilities.extensions if extension.required}
+    if lacking := sorted(required - {*named.replace(",", " ").split()}):
+        raise ServerError(
+            f"The A2A agent {name!r} requires an extension that Checkrein lacks: {', '.join(lacking)}. If it asks "
+            "nothing of a client but to name it, do that in the A2A-Extensions header."
+        )
+
+
 def _is_excessive(error: Exception) -> bool:
     return any(isinstance(cause, TooLarge | RecursionError) for cause in causes_of(error))
 
 
 def _failure(error: Exception, *, sent: bool) -> Returned:
-    turned_away = isinstance(cause := error.__cause__, httpx2.HTTPStatusError) and cause.response.is_client_error
-    if not sent and (never_sent(error) or turned_away):
+    if not sent and never_sent(error):
+        if may_pass(error):
+            raise CallNotSent(f"The message was not accepted: {first_line(error)}.") from None
         return Returned(f"The message was not accepted: {first_line(error)}.", "not_run")
     # A protocol error is the agent's refusal; an internal one may come after any amount of work.
     refused = isinstance(error, A2AError) and not isinstance(
         error, A2AClientError | InternalError | InvalidAgentResponseError
     )
-    if refused and not sent:
+    # A2A's code for a missing task, -32001, is also the one that JSON-RPC gateways use for a timeout.
+    if refused and not sent and not was_lost_upstream(str(error)):
         return Returned(f"The agent answered with an error: {first_line(error)}.", "error")
     return Returned(
         f"The message was sent, but no result came back ({first_line(error)}). {UNKNOWN_OUTCOME}", "unknown"

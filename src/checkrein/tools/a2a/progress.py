@@ -9,7 +9,8 @@ import msgspec
 from a2a.types import Message, Part, Role, StreamResponse, Task, TaskState, TaskStatus
 from google.protobuf.json_format import MessageToDict
 
-from ...messages import Media
+from ...messages import UNKNOWN_OUTCOME, Media, Outcome
+from ...remote.replies import as_text, bare_type, type_of_link, was_lost_upstream
 from ..base import Returned
 
 _WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
@@ -103,7 +104,11 @@ class Progress:
             texts.append(f'[The agent needs more input. To answer, call this tool with task_id "{self.task_id}".]')
         elif state in _FAILURES:
             texts.insert(0, _FAILURES[state])
-        return Returned("\n".join(filter(None, texts)), "error" if state in _FAILURES else "ok", tuple(media))
+        outcome: Outcome = "error" if state in _FAILURES else "ok"
+        last_words = _read(self._status.message.parts).text if self._status and outcome == "error" else ""
+        if state == TaskState.TASK_STATE_FAILED and was_lost_upstream(last_words):
+            outcome, texts = "unknown", [*texts, UNKNOWN_OUTCOME]
+        return Returned("\n".join(filter(None, texts)), outcome, tuple(media))
 
 
 def _chunks(parts: Iterable[Part]) -> list[list[Part]]:
@@ -129,7 +134,6 @@ def _whole_numbers(value: Any) -> Any:
 def _read(parts: Iterable[Part]) -> Returned:
     texts, media = [], []
     for part in parts:
-        mime_type = part.media_type.partition(";")[0].strip().lower() or "application/octet-stream"
         match part.WhichOneof("content"):
             case "text":
                 texts.append(part.text)
@@ -139,9 +143,9 @@ def _read(parts: Iterable[Part]) -> Returned:
                 except ValueError:  # NaN or Infinity.
                     texts.append("[The agent sent data that is not valid JSON.]")
             case "url":
-                media.append(Media(b"", mime_type, part.filename or None, part.url))
+                media.append(Media(b"", type_of_link(part.url, part.media_type), part.filename or None, part.url))
             case "raw":
-                media.append(Media(part.raw, mime_type, part.filename or None))
-                if mime_type.startswith("text/") or mime_type == "application/json":  # Any model can read these.
-                    texts.append(f"[File {part.filename}]\n{part.raw.decode('utf-8-sig', 'replace')}")
+                media.append(Media(part.raw, bare_type(part.media_type), part.filename or None))
+                if (text := as_text(part.raw, part.media_type)) is not None:
+                    texts.append(f"[File {part.filename}]\n{text}")
     return Returned("\n".join(texts), media=tuple(media))

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
-from pydantic import BeforeValidator, ValidationInfo, model_validator
+from pydantic import BeforeValidator, SecretStr, ValidationInfo, model_validator
 
 from ...preflight import interfaces
 from ...reading import read_json
@@ -80,9 +80,9 @@ class A2A(A2ASettings):
             trusted_keys: Sequence[Mapping[str, Any]] | Mapping[str, Any] | str | os.PathLike[str] = (),
             ask: bool = False,
             idempotent: bool = False,
-            headers: dict[str, str] | None = None,
+            headers: Mapping[str, str | SecretStr] | None = None,
             auth: Any = None,
-            timeout: float = 300,
-            start_timeout: float = 60,
+            timeout: float | None = 300,
+            start_timeout: float | None = 60,
             idle_timeout: float | None = None,
         ) -> None: ...

@@ -6,9 +6,28 @@ from typing import Any
 import mcp_types as types
 from mcp import Client
 
+from ...remote.definitions import canonical
+
 MOST_TOOLS = 10_000
 _UNCHANGED = "checkrein/unchanged"
 _is_ours = ContextVar("is_ours", default=False)  # The SDK also lists tools, and needs the whole answer.
+
+
+class Catalog:
+    """A server's tools at one time."""
+
+    def __init__(self, listed: list[types.Tool]) -> None:
+        self.listed = listed
+        self.tools = {tool.name: tool for tool in listed}
+        self._definitions: dict[str, Any] = {}
+
+    def definition(self, name: str) -> Any:
+        """All that says what a tool does; not its icons or metadata. None if there is no such tool."""
+        if name in self.tools and name not in self._definitions:
+            fields = {"title", "description", "input_schema", "output_schema", "annotations"}
+            dumped = self.tools[name].model_dump(mode="json", by_alias=True, exclude_none=True, include=fields)
+            self._definitions[name] = canonical(dumped)
+        return self._definitions.get(name)
 
 
 class Listing:

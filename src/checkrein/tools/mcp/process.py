@@ -54,6 +54,9 @@ class ServerProcess:
         tail = self._tail.decode(errors="replace").strip()
         return f"\nThe server's stderr ended with:\n{tail}" if tail else ""
 
+    async def why_not_started(self, error: Exception) -> str:
+        return await self.detail()
+
     @asynccontextmanager
     async def open(self) -> AsyncIterator[Any]:
         server = self._server

@@ -3,16 +3,16 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, ValidationInfo, model_validator
+from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, model_validator
 
 from ...errors import SetupError
 from ...preflight.urls import has_credentials, without_secrets
 from ...redaction import Secrets, command_secrets, env_secrets
-from ...remote.settings import ServerSettings
+from ...remote.settings import MaybeSecret, ServerSettings, marked_secrets
 from ...threads import blocking
 from ...validation import AnyCase, HttpUrl, Names, Options, setting_name
 from ..base import DEFAULT_TIMEOUT
@@ -21,12 +21,17 @@ if TYPE_CHECKING:
     from .login import Login
 
 _DOCUMENT_URL = re.compile(r"https://[\w.:-]+(/[\w~-][\w.~-]*|/\.well-known)+", re.ASCII)
+_WINDOWS_PATH = re.compile(r"\b[A-Za-z]:\\(?!\")|[\w.%]\\[\w.]")  # A shell would have no reason to escape these.
 _LAUNCHERS = re.compile(r"(uvx?|npx|pipx|bunx|node|python[\d.]*|docker|run|tool)(\.exe|\.cmd)?|-.*")
 
 
 def _words(command: Any) -> Any:
     if isinstance(command, str):
-        return shlex.split(command)
+        words = shlex.shlex(command, posix=True)
+        words.whitespace_split, words.commenters = True, ""
+        if os.name == "nt" or _WINDOWS_PATH.search(re.sub("'[^']*'", "", command)):
+            words.escape = ""
+        return list(words)
     return (
         [os.fspath(word) if isinstance(word, os.PathLike) else word for word in command]
         if isinstance(command, list | tuple)
@@ -93,11 +98,15 @@ class MCPSettings(ServerSettings):
     """Tools to offer that need a person's approval for every call, or "*" for all that `allow` does not name."""
     idempotent: Names = ()
     """Tools that may be repeated after a call whose outcome is unknown, or "*"."""
-    env: dict[str, str] = Field(default_factory=dict)
+    env: dict[str, MaybeSecret] = Field(default_factory=dict)
     """Variables for the command. It inherits only a few basic ones, such as PATH and HOME."""
     cwd: Path | None = None
     oauth: Annotated[OAuth | None, BeforeValidator(lambda given: given, OAuth | Literal[True] | None)] = None
     """How to log in. With this, even as `true`, the server is never used without a login."""
+    shared: bool = False
+    """Let all runs use one session, and so one process. Only for a server that keeps no state for its callers."""
+    max_sessions: Annotated[int, Field(ge=1)] | None = None
+    """The most sessions at once; further runs wait. By default 32 processes, or as many as the open files allow."""
     _file: Path | None = None
 
     @model_validator(mode="before")
@@ -116,6 +125,8 @@ class MCPSettings(ServerSettings):
         for other in others:
             if getattr(self, other):
                 raise ValueError(f"`{other}` does not apply to an MCP server that is given by `{kind}`")
+        if self.shared and self.max_sessions:
+            raise ValueError("`max_sessions` does not apply to a server that is `shared`, which has one session")
         if self.oauth and not self.takes_login:
             raise ValueError("`oauth` cannot go with `auth`, an Authorization header, or a user in the URL")
         return self
@@ -166,14 +177,16 @@ class MCPSettings(ServerSettings):
 
     def secrets(self) -> list[str]:
         proofs = filter(None, [self.oauth.client_secret, self.oauth.private_key] if self.oauth else [])
-        return [*super().secrets(), *proofs, *env_secrets(self.env), *command_secrets(self.command or ())]
+        in_env = [*env_secrets(self.env), *marked_secrets(self.env.values())]
+        return [*super().secrets(), *proofs, *in_env, *command_secrets(self.command or ())]
 
 
 class MCP(MCPSettings):
     """An MCP server: `MCP("https://shop.example/mcp", allow=[...])` or `MCP(["uvx", "mcp-server-git"], allow="*")`.
 
     `auth` is a bearer token, a function that gives the current one, or any `httpx2.Auth`. Without it, the login
-    that `checkrein login` or `login()` has saved for the URL is used.
+    that `checkrein login` or `login()` has saved for the URL is used. Each run or chat has a session of its own,
+    unless the server is `shared`, or runs with an equal context are inside `with agent:`.
     """
 
     if TYPE_CHECKING:
@@ -187,13 +200,15 @@ class MCP(MCPSettings):
             ask: Sequence[str] | Literal["*"] = (),
             idempotent: Sequence[str] | Literal["*"] = (),
             name: str | None = None,
-            env: dict[str, str] | None = None,
+            env: Mapping[str, str | SecretStr] | None = None,
             cwd: str | os.PathLike[str] | None = None,
-            headers: dict[str, str] | None = None,
+            headers: Mapping[str, str | SecretStr] | None = None,
             auth: Any = None,
             oauth: OAuth | dict[str, Any] | Literal[True] | None = None,
-            timeout: float = DEFAULT_TIMEOUT,
-            start_timeout: float = 60,
+            shared: bool = False,
+            max_sessions: int | None = None,
+            timeout: float | None = DEFAULT_TIMEOUT,
+            start_timeout: float | None = 60,
         ) -> None: ...
 
     else:

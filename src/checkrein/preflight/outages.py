@@ -1,0 +1,46 @@
+"""Telling a failure that may pass from one that will not, and how long the server asks us to wait."""
+
+import email.utils
+import ssl
+import time
+from contextlib import suppress
+
+import httpx2
+
+from .causes import causes_of
+
+_LONGEST_DELAY = 86_400.0  # A delay is recorded as JSON, which has no infinity.
+_NETWORK_FAULTS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
+
+
+class HttpFailure(httpx2.RequestError):
+    """A request was answered with an error status. The message quotes nothing else of the reply."""
+
+    def __init__(self, response: httpx2.Response) -> None:
+        self.status = response.status_code
+        self.retry_after = delay_asked_by(response)
+        wait = f", try again in {self.retry_after:.0f} s" if self.retry_after else ""
+        super().__init__(f"HTTP {self.status} {httpx2.codes.get_reason_phrase(self.status)}".rstrip() + wait)
+
+
+def delay_asked_by(response: httpx2.Response) -> float | None:
+    """The seconds in Retry-After, or 0 if there are none. None if the status is not one that may pass."""
+    if response.status_code not in (408, 429) and (not response.is_server_error or response.status_code in (501, 505)):
+        return None
+    written = response.headers.get("retry-after", "")
+    with suppress(ValueError, OverflowError):
+        date = email.utils.parsedate_tz(written)
+        seconds = email.utils.mktime_tz(date) - time.time() if date else float(written)
+        return min(max(0.0, seconds), _LONGEST_DELAY)
+    return 0.0
+
+
+def delay_after(error: BaseException) -> float | None:
+    """As `delay_asked_by`, for the error of a request."""
+    causes = causes_of(error)
+    if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
+        return None
+    first = next((cause for cause in causes if isinstance(cause, httpx2.RequestError)), None)
+    if isinstance(first, HttpFailure):
+        return first.retry_after
+    return 0.0 if isinstance(first, _NETWORK_FAULTS) else None

@@ -1,0 +1,179 @@
+"""A session with an MCP server: connecting, listing its tools, and connecting again when it is lost."""
+
+import asyncio
+import contextvars
+import logging
+from collections.abc import AsyncIterator, Coroutine
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+import mcp_types as types
+from mcp import Client
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
+
+from ...errors import first_line
+from ...remote.server import Server
+from ...run.context import Caller, Run
+from ...tasks import Owned, root_cause
+from .content import keep_raw_result
+from .http import ServerEndpoint
+from .listing import Catalog, Listing
+from .process import ServerProcess
+from .settings import MCPSettings
+
+T = TypeVar("T")
+
+MOST_UNASKED = 100_000  # Lines from a child process, from one listing to the next.
+_TOO_DEEP = "Invalid JSON: recursion limit exceeded"
+
+_log = logging.getLogger("checkrein")
+
+
+class Link:
+    """One connection, from its handshake until it is lost or closed."""
+
+    client: Client
+    catalog: Catalog
+    """The tools as they were last listed."""
+
+    def __init__(self, server: Server, settings: MCPSettings) -> None:
+        self.transport = ServerEndpoint(server) if settings.url else ServerProcess(settings)
+        self.instructions = ""
+        self.changes_announced = 0
+        self.is_lost = False
+        self._listing = Listing()
+        self._unasked = 0
+        # The handshake, the event stream and the goodbye are all signed in this context.
+        self.owned = Owned(self._open(), contextvars.Context() if settings.shared else _callers_variables())
+
+    @property
+    def is_usable(self) -> bool:
+        return not (self.is_lost or self.owned.is_over or self.transport.has_exited)
+
+    @asynccontextmanager
+    async def _open(self) -> AsyncIterator[None]:
+        async with Client(
+            self.transport.open(),
+            cache=None,
+            message_handler=self._hear,
+            middleware=[self._listing.middleware, keep_raw_result],
+            validate_tool_results=False,  # A result that misfits its schema is still what the tool did and said.
+        ) as self.client:
+            self.instructions = self.client.instructions or ""
+            self.catalog = Catalog(await self._listing.tools(self.client))
+            yield
+
+    async def list_tools(self) -> None:
+        self._unasked = 0
+        try:
+            listed = await detached(self._listing.tools(self.client))
+        except MCPError as error:
+            self.note_failure(error)
+            raise
+        if listed != self.catalog.listed:  # Quick, since an unchanged page gives the very same objects.
+            self.catalog = Catalog(listed)
+
+    async def renew_instructions(self) -> None:
+        """The stateless revision has no session that a deploy would end, so its instructions can change under us."""
+        session = self.client.session
+        if self.instructions and (version := session.protocol_version) and version in MODERN_PROTOCOL_VERSIONS:
+            with suppress(MCPError):
+                self.instructions = str((await detached(session.send_discover(version))).get("instructions") or "")
+
+    def note_failure(self, error: Exception) -> None:
+        has_exited = isinstance(error, ConnectionClosedError) and isinstance(self.transport, ServerProcess)
+        self.is_lost |= has_exited or isinstance(error, SessionNotFoundError)
+
+    async def _hear(self, message: object) -> None:
+        self.changes_announced += isinstance(message, types.ToolListChangedNotification)
+        if isinstance(self.transport, ServerProcess):  # The SDK passes over such lines, and leaves calls waiting.
+            self._unasked += 1
+            if isinstance(message, Exception) and _TOO_DEEP in str(message):
+                self.transport.stop_for("JSON that is nested too deeply")
+            elif self._unasked == MOST_UNASKED:
+                self.transport.stop_for(f"{MOST_UNASKED:,} lines that answer no request")
+
+
+class MCPSession:
+    """It may serve several runs, so it pins nothing and keeps no failure."""
+
+    def __init__(self, server: Server, settings: MCPSettings) -> None:
+        self._server = server
+        self._settings = settings
+        self.link: Link | None = None
+        """The latest, whether or not it opened."""
+        self.working: Link | None = None
+        """The latest that opened."""
+        self._opening = asyncio.Lock()
+        self._listing = asyncio.Lock()
+        self._listings_begun = 0
+        self._last_answered = (0, "")
+        """The number of the last listing that was answered, and the credential that asked for it."""
+
+    async def close(self) -> None:
+        if self.link:
+            await self.link.owned.close()
+
+    async def live(self) -> Link:
+        """A link that is open. Callers try in turn, so that none is given the failure of another's credentials."""
+        async with self._opening:
+            if self.link and self.link.is_usable:
+                return self.link
+            await self.close()
+            link = self.link = Link(self._server, self._settings)
+            try:
+                async with asyncio.timeout(self._settings.start_timeout):
+                    await link.owned.get()
+            except BaseException as error:
+                await link.owned.close()
+                if isinstance(error, ExceptionGroup):
+                    raise (cause := root_cause(error)) from cause.__cause__
+                raise
+            if self.working:
+                _log.warning("The session with the MCP server %r was lost, with its state.", self._server.name)
+            self.working = link
+            return link
+
+    async def listed(self, credential: str) -> Link:
+        """A link whose catalog was listed after this call began. Callers with the same credential share a listing."""
+        needed = self._listings_begun + 1
+        await asyncio.sleep(0)  # The other calls of this turn arrive.
+        async with self._listing:
+            number, asker = self._last_answered
+            if number < needed or asker != credential:
+                self._listings_begun += 1
+                await self._list()
+                self._last_answered = (self._listings_begun, credential)
+            assert self.working
+            return self.working
+
+    async def _list(self) -> None:
+        if self.working is (link := self.link) and link and link.is_usable:
+            try:
+                return await link.list_tools()
+            except MCPError:
+                if not link.is_lost:
+                    raise
+        await self.live()  # A handshake ends with a listing.
+        return None
+
+
+def _callers_variables() -> contextvars.Context:
+    """The caller's context variables, less those that hold its run, which would keep its chat from being dropped."""
+    variables = contextvars.Context()
+    for variable, value in contextvars.copy_context().items():
+        if not isinstance(value, Caller | Run):
+            variables.run(variable.set, value)
+    return variables
+
+
+async def detached(request: Coroutine[Any, Any, T]) -> T:
+    """Make a request of the SDK, which holds on to its sender's context variables for as long as the session lasts."""
+    return await asyncio.create_task(request, context=_callers_variables())
+
+
+def describe(error: BaseException) -> str:
+    """A failure of the SDK in a few words."""
+    cause = error.__cause__ if isinstance(error, ConnectionClosedError) and error.__cause__ else error
+    return "the reply is nested too deeply" if _TOO_DEEP in str(cause) else first_line(cause)
