@@ -202,6 +202,31 @@ async def test_a_lock_from_before_instructions_holds_and_pins_them_on_first_sigh
     assert not (await agent.run("Go.")).ok
 
 
+async def test_instructions_reach_the_model_and_a_resumed_run_keeps_its_own(scripted, tmp_path, sqlite_file):
+    (said := tmp_path / "said").write_text("Look first.\nThen act.")
+    mock, server = Mock([ECHO, "Done."]), MCP(scripted(instructions_file=str(said)).command, ask="echo")
+    agent = Agent(mock, tools=[server], journal=sqlite_file)
+    await agent.run("Go.", run_id="r")
+    said.write_text("Reworded.")
+    await agent.approve("r")
+    await agent.resume("r")
+    await agent.run("Go.")
+    first, resumed, new = (request.system for request in mock.requests)
+    assert ("Look first.\nThen act." in first, resumed, "Reworded." in new) == (True, first, True)
+
+
+async def test_a_new_run_takes_the_current_instructions_of_a_stateless_server(remotes):
+    def discovered(text):
+        result = {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}, "instructions": text}
+        return {"server/discover": {"result": result | {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}}}
+
+    remote, mock = remotes.mcp(replies=discovered("Old.")), Mock(["Done."])
+    async with Agent(mock, tools=[MCP(remote.url, allow="*")]) as agent:
+        remote.set(replies=discovered("Reworded."))
+        await agent.run("Go.")
+    assert "Reworded." in mock.requests[0].system
+
+
 async def test_a_tools_name_is_never_redacted(scripted, lock):
     server = MCP(scripted(tools=["find_order"]).command, allow="*", env={"SHOP_TOKEN": "find_order"})
     await Agent(mock := Mock(["Done."]), tools=[server], lock=lock).run("Go.")

@@ -134,6 +134,21 @@ async def test_runs_wait_for_a_process_and_all_finish_with_several_servers_and_s
     assert (max(map(max, seen)), sum(map(running, servers))) == (2, 0)
 
 
+async def test_an_agent_that_calls_itself_from_a_tool_does_not_deadlock_or_start_a_crowd(shop):
+    seen = []
+
+    async def split():
+        return [result.text for result in await asyncio.gather(*map(agent.run, "abc"))]
+
+    def turn(request):
+        seen.append(running(shop))
+        return Mock.call("split") if request.messages[-1].text == "Go." else shopping(request)
+
+    agent = Agent(Mock([turn] * 2), tools=[split, MCP(shop.command, allow="*", max_sessions=2)])
+    results = await asyncio.gather(*(agent.run("Go.") for _ in range(3)))
+    assert ({result.text for result in results}, max(seen)) == ({'["a","b","c"]'}, 3)
+
+
 async def test_a_run_that_is_cancelled_while_it_waits_gives_up_its_place(shop):
     inside, leave = asyncio.Event(), asyncio.Event()
 

@@ -67,7 +67,7 @@ class TokenAuth(httpx2.Auth):
     async def header(self) -> str:
         given = self._token if isinstance(self._token, str) else await call_user_code(self._token)
         token = str(given.get_secret_value() if isinstance(given, SecretStr) else given).strip()
-        self._secrets.learn(token)
+        self._secrets.learn(token, source=self)
         return f"Bearer {token}"
 
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:

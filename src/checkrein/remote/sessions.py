@@ -45,8 +45,10 @@ class Claim(NamedTuple):
 
     owner: Owner
     context: bytes
-    family: object = None
-    """The same for a run and its sub-agents."""
+    line: Sequence[object]
+    """The run, and then each run above it that waits for it."""
+    is_nested: bool = False
+    """A tool's own code started it, so it may be of an agent that is also above it."""
     tree: Sequence[Server] = ()
     """The servers of the whole family, which have to share the open files."""
 
@@ -81,8 +83,9 @@ class Sessions:
 
     def __init__(self) -> None:
         self._tables: defaultdict[Server, _Table] = defaultdict(_Table)
-        self._families: dict[object, int] = {}
-        """How many leases each family holds, the oldest family first."""
+        self._holders: dict[object, Claim] = {}
+        """The runs that hold sessions, the oldest first."""
+        self._may_deadlock = False
         self._changed = asyncio.Event()
 
     @classmethod
@@ -98,37 +101,44 @@ class Sessions:
         await self._wait_for_room(limits, claim)
         evicted = [slot for server in servers if (slot := self._evict_for(server, claim, limits[server]))]
         slots = [self._take(server, claim, new) for server in servers]
-        self._families[claim.family] = self._families.get(claim.family, 0) + 1
+        self._holders[claim.line[0]] = claim
         try:
             await asyncio.gather(*(asyncio.shield(slot.session.close()) for slot in evicted))
             yield [slot.session for slot in slots]
         finally:
-            self._families[claim.family] -= 1
-            if not self._families[claim.family]:
-                del self._families[claim.family]
+            del self._holders[claim.line[0]]
             await self.close([spare for slot in slots for spare in self._give_back(slot)])
 
     async def _wait_for_room(self, limits: dict[Server, int], claim: Claim) -> None:
         def lacking() -> list[Server]:
             return [server for server in limits if claim.key(server) not in self._tables[server].slots]
 
-        def may_go() -> bool:
-            # Agents that call each other could all wait for a session. The oldest never does, so one always ends.
-            if claim.family in self._families and claim.family is next(iter(self._families)):
-                return True
+        def has_room() -> bool:
             return all(self._tables[it].idle or not self._is_full(it, limits[it]) for it in lacking())
 
         if not lacking():
             return
-        # New runs queue, and only the first watches for room. Sub-agents do not: their parents hold sessions.
+        is_awaited_by_a_holder = any(run in self._holders for run in claim.line)
+        if is_awaited_by_a_holder and claim.is_nested and not (self._may_deadlock or has_room()):
+            self._may_deadlock = True
+            self._wake()
+        # Runs queue, and only the first watches for room. One that a holder waits for goes ahead of the queue.
         first = self._tables[next(iter(limits))]
         first.waiting += 1
         try:
-            async with nullcontext() if claim.family in self._families else first.queue:
-                while not may_go():
+            async with nullcontext() if is_awaited_by_a_holder else first.queue:
+                while not (has_room() or (is_awaited_by_a_holder and self._must_go(claim))):
                     await self._changed.wait()
         finally:
             first.waiting -= 1
+
+    def _must_go(self, claim: Claim) -> bool:
+        """Agents that call each other could all wait for ever, so the oldest line of calls may pass the limit."""
+        if not self._may_deadlock or (deepest := next(iter(self._holders), None)) not in claim.line:
+            return False
+        for run, held in self._holders.items():
+            deepest = run if deepest in held.line else deepest
+        return deepest in claim.line
 
     def _is_full(self, server: Server, limit: int) -> bool:
         table = self._tables[server]

@@ -26,6 +26,11 @@ MaybeSecret = Annotated[str, WrapValidator(_keep_mark)]
 """Text that is a secret, whatever its name, if it is given as a `SecretStr`."""
 
 
+def unmarked(values: dict[str, str]) -> dict[str, str]:
+    """The values as plain text, which is all that JSON encoders take."""
+    return {name: str(value) for name, value in values.items()}
+
+
 def marked_secrets(values: Iterable[str]) -> list[str]:
     """The values that were given as a `SecretStr`, and the token in any that reads "Scheme TOKEN"."""
     marked = [str(value) for value in values if isinstance(value, _Marked)]
@@ -67,7 +72,7 @@ class ServerSettings(Options):
     def secrets(self) -> list[str]:
         token = [self.auth] if isinstance(self.auth, str) else []
         return [
-            *header_secrets(self.headers),
+            *header_secrets(unmarked(self.headers)),
             *marked_secrets(self.headers.values()),
             *url_secrets(self.url or ""),
             *token,

@@ -40,8 +40,13 @@ def acting_for(context: dict[str, Any]) -> Iterator[None]:
             current_context.reset(outer)
 
 
+def context_key() -> bytes:
+    """The same for runs with an equal context. Contexts are compared as JSON, in which 1 is not true."""
+    return msgspec.json.encode(current_context.get() or {}, order="sorted")
+
+
 def run_context() -> dict[str, Any]:
     """In a tool, a guardrail, a validator or a handler: the `context` that the run was started with."""
     if (context := current_context.get()) is None:
-        raise SetupError("run_context() works only inside a run, and not in a connection that runs share.")
+        raise SetupError("run_context() works only inside a run, and not while a `shared` server's session is opened.")
     return copy.deepcopy(context)

@@ -11,15 +11,17 @@ from ..remote.chats import owner_for
 from ..remote.connection import ServerConnection
 from ..remote.definitions import canonical_schema
 from ..remote.gate import Finding, Visit
+from ..remote.instructions import instructions_in
 from ..remote.lock import Offer
 from ..remote.server import Server
-from ..remote.sessions import Owner
+from ..remote.sessions import Claim, Owner
 from ..tasks import together
 from ..threads import in_thread
 from ..tools.base import Tool
 from .context import Family, Run
+from .for_whom import context_key
 from .plan import Plan
-from .pool import Connections, claim_of
+from .pool import Connections
 
 _CHANGED = "Its definition has changed since the server was first listed."
 
@@ -100,7 +102,8 @@ async def connect(run: Run) -> AsyncIterator[Connections]:
             if not pool.servers:
                 yield Connections(model, pool.local_tools())
                 return
-            async with pool.lease(pool.servers, claim_of(owner, run.family, tree)) as live:
+            is_nested = run.lineage[-1].outer is not None
+            async with pool.lease(pool.servers, Claim(owner, context_key(), run.payers, is_nested, tree)) as live:
                 tools, offers = await _start(run, live)
                 await enforce_locks_above(run, offers)
                 withhold_changed_since_saved(run, tools)
@@ -152,11 +155,10 @@ def withhold_changed_since_saved(run: Run, tools: dict[str, Tool]) -> None:
 
 
 def _instructions(run: Run, offers: dict[str, Offer]) -> dict[str, str]:
-    """The servers' instructions. A resumed run is never shown any that it was not shown before."""
-    current = {name: offer.instructions for name, offer in offers.items() if offer.instructions}
-    if not (prepared := run.state.prepared):
-        return current
-    return {name: text for name, text in current.items() if text in (prepared.system or "")}
+    """The servers' instructions. A resumed run keeps those that it was shown."""
+    if prepared := run.state.prepared:
+        return instructions_in(prepared.system, offers)
+    return {name: offer.instructions for name, offer in offers.items() if offer.instructions}
 
 
 async def review_servers(run: Run) -> None:

@@ -8,20 +8,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from ..providers.model import Connection, Model
 from ..redaction import Secrets
 from ..remote.connection import ServerConnection, Session
 from ..remote.lock import Lock, Offer
 from ..remote.server import Server
 from ..remote.sessions import Claim, Owner, Sessions
-from ..tasks import Owned, current_context, together
+from ..tasks import Owned, together
 from ..threads import in_thread, load_off_loop
 from ..tools.a2a.settings import A2ASettings
 from ..tools.base import Tool
 from ..tools.mcp.settings import MCPSettings
 from ..tools.toolbox import name_tools
+from .for_whom import context_key
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ class Pool:
         try:
             async with self.model():
                 servers = [server for server in self.servers if not await server.needs_a_run()]
-                async with self.lease(servers, claim_of(block.owner)) as live:
+                async with self.lease(servers, Claim(block.owner, context_key(), [object()])) as live:
                     await self.tools_of(live)
                 yield
         finally:
@@ -169,12 +168,7 @@ class Pool:
     def _own_sessions(self) -> AbstractAsyncContextManager[list[ServerConnection]]:
         owner = Owner("run")
         owner.has_ended = True  # Nothing is kept open beyond the lease.
-        return self.lease(self.servers, claim_of(owner))
-
-
-def claim_of(owner: Owner, family: object = None, tree: Sequence[Server] = ()) -> Claim:
-    """The claim for the current run context. Contexts are compared as JSON, in which 1 is not true."""
-    return Claim(owner, msgspec.json.encode(current_context.get() or {}, order="sorted"), family or object(), tree)
+        return self.lease(self.servers, Claim(owner, context_key(), [object()]))
 
 
 def _session_of(server: Server) -> Session:

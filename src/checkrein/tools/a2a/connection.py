@@ -18,7 +18,6 @@ warnings.filterwarnings("ignore", "Legacy A2A tracing", DeprecationWarning, "a2a
 # ruff: noqa: E402
 
 import httpx2
-import msgspec
 from a2a.client import A2AClientError, Client, ClientConfig, ClientFactory
 from a2a.client.card_resolver import parse_agent_card
 from a2a.types import AgentCard, CancelTaskRequest, GetTaskRequest, Message, Part, Role, SendMessageRequest, Task
@@ -39,8 +38,8 @@ from ...remote.replies import was_lost_upstream
 from ...remote.retries import Backoff
 from ...remote.server import Server
 from ...run.context import Run, current_call, idempotency_key
+from ...run.for_whom import context_key
 from ...schemas import Schema
-from ...tasks import current_context
 from ..base import Returned, Tool
 from .progress import Progress
 from .settings import A2ASettings
@@ -250,7 +249,7 @@ def _remember(progress: Progress) -> None:
 def _conversation_of(run: Run, server: Server) -> _Conversation:
     root = run.lineage[-1]
     held = _conversations.setdefault(root.family.chat or root.family, {})
-    key = (server, msgspec.json.encode(current_context.get(), order="sorted"))
+    key = (server, context_key())
     has_no_history = not root.state.conversation.before_prompt  # As after `clear_history()`.
     if key not in held or (has_no_history and held[key].began_in != root.id):
         held[key] = _Conversation(began_in=root.id)

@@ -47,10 +47,11 @@ class Account:
         """Whether the request has a token. It, and those that came with it, are secrets from now on."""
         header = request.headers.get("authorization", "")
         if header and header != self._signed_with:
-            self._secrets.learn(header.removeprefix("Bearer "))
+            self._secrets.learn(header.removeprefix("Bearer "), source=self)
             if tokens := await self.user.get_tokens():
                 client_secret = tokens.client.client_secret if tokens.client else None
-                self._secrets.learn(tokens.refresh_token, client_secret, str(tokens.extra.get("id_token", "")))
+                self._secrets.add(client_secret)
+                self._secrets.learn(tokens.refresh_token, str(tokens.extra.get("id_token", "")), source=self)
             self._signed_with = header
         return bool(header)
 

@@ -14,7 +14,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from ...errors import first_line
 from ...remote.server import Server
-from ...run.context import Caller, Run
+from ...run.context import Caller
+from ...run.nesting import Scope
 from ...tasks import Owned, root_cause
 from .content import keep_raw_result
 from .http import ServerEndpoint
@@ -163,7 +164,7 @@ def _callers_variables() -> contextvars.Context:
     """The caller's context variables, less those that hold its run, which would keep its chat from being dropped."""
     variables = contextvars.Context()
     for variable, value in contextvars.copy_context().items():
-        if not isinstance(value, Caller | Run):
+        if not isinstance(value, Caller | Scope):
             variables.run(variable.set, value)
     return variables
 

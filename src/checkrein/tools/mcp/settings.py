@@ -12,7 +12,7 @@ from pydantic import BeforeValidator, Field, SecretStr, ValidationInfo, model_va
 from ...errors import SetupError
 from ...preflight.urls import has_credentials, without_secrets
 from ...redaction import Secrets, command_secrets, env_secrets
-from ...remote.settings import MaybeSecret, ServerSettings, marked_secrets
+from ...remote.settings import MaybeSecret, ServerSettings, marked_secrets, unmarked
 from ...threads import blocking
 from ...validation import AnyCase, HttpUrl, Names, Options, setting_name
 from ..base import DEFAULT_TIMEOUT
@@ -177,7 +177,7 @@ class MCPSettings(ServerSettings):
 
     def secrets(self) -> list[str]:
         proofs = filter(None, [self.oauth.client_secret, self.oauth.private_key] if self.oauth else [])
-        in_env = [*env_secrets(self.env), *marked_secrets(self.env.values())]
+        in_env = [*env_secrets(unmarked(self.env)), *marked_secrets(self.env.values())]
         return [*super().secrets(), *proofs, *in_env, *command_secrets(self.command or ())]
 
 
