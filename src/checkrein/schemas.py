@@ -106,7 +106,7 @@ def _in_one_draft(schema: dict[str, Any]) -> dict[str, Any]:
     copy: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
     needs_draft_7 = False
     for node in _subschemas(copy):
-        _number_the_bounds(node)
+        number_the_bounds(node)
         if "json-schema.org/" in str(node.get("$schema")):
             del node["$schema"]
         needs_draft_7 |= isinstance(node.get("items"), list) or str(node.get("$id")).startswith("#")
@@ -126,7 +126,7 @@ def _subschemas(node: Any) -> Iterator[dict[str, Any]]:
                 yield from _subschemas(child)
 
 
-def _number_the_bounds(node: dict[str, Any]) -> None:
+def number_the_bounds(node: dict[str, Any]) -> None:
     """In draft 4, `exclusiveMinimum` is a flag on `minimum`. In every later draft, it is the number itself."""
     for flag, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
         if isinstance(node.get(flag), bool) and node.pop(flag) and bound in node:
@@ -140,7 +140,7 @@ def _metered(node: Any) -> Any:
     if not isinstance(node, dict):
         return node
     copy = {key: _metered(child) for key, child in node.items()}
-    _number_the_bounds(copy)
+    number_the_bounds(copy)
     if isinstance(draft := copy.get("$schema"), str):
         copy["$schema"] = re.sub("draft-0[46]", "draft-07", draft)  # The first that has `if`.
     for key in _REFERENCES:

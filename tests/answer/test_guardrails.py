@@ -175,7 +175,7 @@ async def test_a_judge_that_errs_or_times_out_fails_the_check(reply, words, serv
 @pytest.mark.parametrize(
     ("model", "options", "expected"),
     [
-        ("groq/llama", {}, ("llama", 150, 0)),
+        ("groq/llama", {}, ("llama", 4096, None)),
         ("groq/openai/gpt-oss-120b", {}, ("openai/gpt-oss-120b", 4096, None)),
         ("groq/llama", {"model": "small", "max_tokens": 9, "temperature": 1}, ("small", 9, 1)),
     ],

@@ -204,3 +204,16 @@ async def test_a_new_system_prompt_in_a_saved_chat_is_reserved_in_full(sqlite_fi
     await agent("a" * 50_000).chat(id="c").send("Go.")
     result = await agent("b" * 50_000).chat(id="c").send("Go.")
     assert next(it for it in result.events if isinstance(it, ModelRequested)).reserved_usd > 0.05
+
+
+async def test_definitions_that_are_inlined_are_reserved_at_the_size_that_is_sent(server):
+    address = {"type": "object", "description": "An address. " * 200}
+    schema = {
+        "type": "object",
+        "$defs": {"a": address},
+        "properties": {f"p{n}": {"$ref": "#/$defs/a"} for n in range(9)},
+    }
+    server.play(says("ollama", "{}"))
+    settings = {"price": {"input": 1, "output": 0}, "limits": Limits(max_cost_usd=1)}
+    result = await agent_on(server, output=schema, **settings).run("Go.")
+    assert result.events[1].size > len(json.dumps(server.bodies[0])) > 20_000

@@ -114,9 +114,9 @@ class Judge(Guardrail):
     model: str | SkipJsonSchema[Any] = None
     """By default, the agent's."""
     max_tokens: Annotated[int, Field(ge=1)] | None = None
-    """By default 150, or 4096 for a model that reasons unasked."""
+    """By default, the same as for an agent on that model, since any model may reason before its verdict."""
     temperature: Annotated[Number, Field(ge=0, le=2)] | None = None
-    """By default 0, or none for a model that reasons unasked."""
+    """By default, the provider's."""
     timeout: Seconds | None = 30
     """In seconds. None is no limit."""
     price: Price | None = None

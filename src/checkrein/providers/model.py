@@ -3,13 +3,16 @@
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, Protocol, TypeVar, cast
+
+import msgspec
 
 from ..messages import Media, Message
 from ..redaction import Secrets
 from .prices import Pricing
 from .reply import Reply
+from .tool_schemas import portable_schema
 
 T = TypeVar("T")
 Memo = dict[Hashable, tuple[Sequence[Message], Any]]
@@ -23,6 +26,12 @@ class ToolSpec:
     name: str
     description: str
     schema: dict[str, Any]
+
+    @cached_property
+    def longest_schema(self) -> msgspec.Raw:
+        """The schema as JSON, in the longest form that is sent: inlining its definitions can make it grow."""
+        forms = (self.schema, portable_schema(self.schema), portable_schema(self.schema, inline=False))
+        return msgspec.Raw(max(map(msgspec.json.encode, forms), key=len))
 
 
 class Thread:

@@ -6,6 +6,7 @@ import math
 import re
 from contextlib import closing
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -40,7 +41,7 @@ class StreamingConnection:
         self._if_refused = if_refused
         """What to add to a 401 or 403."""
         self._cuts_prompts = cuts_prompts
-        self._declared: dict[ToolSpec, msgspec.Raw] = {}
+        self._declared = WeakKeyDictionary[ToolSpec, msgspec.Raw]()
 
     async def respond(self, request: Request, reply: Reply) -> None:
         dialect = self._dialect

@@ -12,7 +12,7 @@ from urllib.parse import unquote
 
 import msgspec
 
-from ..schemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS
+from ..schemas import HOLD_NAMED_SCHEMAS, HOLD_SCHEMAS, number_the_bounds
 
 Json = dict[str, Any]
 
@@ -172,9 +172,7 @@ def _overlaid(target: Json, beside: Json) -> Json:
 
 def _modernised(node: Json) -> Json:
     """One node's own keywords, changed in place."""
-    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
-        if isinstance(node.get(exclusive), bool) and node.pop(exclusive) and bound in node:
-            node[exclusive] = node.pop(bound)
+    number_the_bounds(node)
     rest = node.pop("additionalItems", {})
     if isinstance(node.get("items"), list):
         if first := node["items"]:

@@ -163,7 +163,7 @@ def request_size(request: Request, model: Model) -> tuple[int, tuple[int, int]]:
 
     It comes with the size and checksum of the preamble, which is the system prompt and the tools.
     """
-    tools = [[tool.name, tool.description, tool.schema] for tool in request.tools]
+    tools = [[tool.name, tool.description, tool.longest_schema] for tool in request.tools]
     preamble = msgspec.json.encode([request.system, tools])
     size = len(preamble) + (_TOOLS_ALLOWANCE + _PART_ALLOWANCE * len(tools) if tools else 0)
     messages = request.fold(
