@@ -16,10 +16,26 @@ P = ParamSpec("P")
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
-_import_lock = threading.Lock()
+_import_lock = threading.RLock()
 _here = threading.local()
+
+
+def _forget_loops() -> None:
+    """In a forked child, where their threads are gone, and their sockets and servers are still the parent's."""
+    global _loops_lock
+    _loops_lock = threading.Lock()
+    _import_lock.release()
+    if _loops:
+        import ctypes
+
+        # Collecting a task, even at exit, would run its clean-up, and so close what the parent is using.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object([(loop, asyncio.all_tasks(loop)) for loop in _loops.values()]))
+        _loops.clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_loops.clear)  # Their threads do not survive a fork.
+    # A module that is half imported at a fork stays so in the child.
+    os.register_at_fork(before=_import_lock.acquire, after_in_parent=_import_lock.release, after_in_child=_forget_loops)
 
 
 async def call_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -1,8 +1,10 @@
 """What each format version saved still opens, whole. The samples are never edited or saved again."""
 
+import asyncio
 import json
 import shutil
 import sqlite3
+import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -47,6 +49,23 @@ def holds(loaded, stored):
 
 def test_the_current_formats_have_a_sample():
     assert f"v{max(it.FORMAT_VERSION for it in (engine, lock, history))}" in [folder.name for folder in SAMPLES]
+
+
+def version_of(journal):
+    return sql(journal, "PRAGMA user_version" if isinstance(journal, Path) else "SELECT version FROM format")[0][0]
+
+
+async def test_reading_leaves_the_format_and_writers_that_start_at_once_migrate_it(old_journal):
+    before, events = version_of(old_journal), sql(old_journal, "SELECT * FROM events")
+    await saved.read_state(journal_address(old_journal), "finished")
+    assert version_of(old_journal) == before
+    program = "import sys, checkrein; it = checkrein.Agent('mock', journal=sys.argv[1]); print(flush=True); input(); "
+    command, pipe = [sys.executable, "-c", program + "it.run_sync('Go.').output", old_journal], asyncio.subprocess.PIPE
+    writers = [await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe) for _ in range(4)]
+    await asyncio.gather(*(writer.stdout.readline() for writer in writers))
+    await asyncio.gather(*(writer.communicate(b"\n") for writer in writers))
+    assert ([writer.returncode for writer in writers], version_of(old_journal)) == ([0] * 4, engine.FORMAT_VERSION)
+    assert set(events) < set(sql(old_journal, "SELECT * FROM events"))
 
 
 async def test_every_stored_event_is_read_with_all_its_fields(old_journal):

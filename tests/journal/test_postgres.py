@@ -2,7 +2,6 @@
 
 import asyncio
 import itertools
-from functools import partial
 
 import psycopg
 import pytest
@@ -10,8 +9,8 @@ import pytest
 from checkrein import Agent, ChatBusy, JournalError, Mock, MockTurn, RunBusy
 from checkrein.journal.database import open_database
 from checkrein.journal.postgres import PostgresEngine
-from checkrein.journal.writes import prune
-from tests.support.cluster import PASSWORD
+from checkrein.journal.pruning import prune
+from tests.support.cluster import PASSWORD, pgbouncer
 from tests.support.journals import everything_in, sql
 
 pytestmark = pytest.mark.cluster
@@ -49,7 +48,7 @@ async def test_a_connection_lost_at_every_commit_loses_and_doubles_nothing(went_
 
 @pytest.mark.parametrize("comes_back", [True, False])
 async def test_a_run_waits_for_a_server_that_restarts_but_not_for_ever(comes_back, postgres, journal, monkeypatch):
-    monkeypatch.setattr("checkrein.journal.database.PATIENCE", 60 if comes_back else 0.5)
+    monkeypatch.setattr("checkrein.journal.database.PATIENCE", 60 if comes_back else 0.1)
     made, starting = [], []
 
     async def act(n: int) -> None:
@@ -90,7 +89,7 @@ async def test_pruning_never_takes_a_large_value_from_a_run_that_is_being_writte
     async def keep_pruning():
         async with open_database(pruner._journal) as database:
             while True:
-                await database.write(partial(prune, age=0, unfinished=False))
+                await prune(database, 0, unfinished=False)
 
     pruning = asyncio.create_task(keep_pruning())
     async with agent:
@@ -101,9 +100,10 @@ async def test_pruning_never_takes_a_large_value_from_a_run_that_is_being_writte
     assert sql(journal, "SELECT * FROM blob_uses WHERE hash NOT IN (SELECT hash FROM blobs)") == []
 
 
-async def test_a_row_that_someone_keeps_locked_stops_only_its_own_run(add, journal):
+async def test_a_row_that_someone_keeps_locked_stops_only_its_own_run(add, journal, monkeypatch):
     agent = Agent(ADDING, tools=[add], ask=["add"], journal=journal)
     await agent.run("Go.", run_id="locked")
+    monkeypatch.setattr("checkrein.journal.database.PATIENCE", 2)
     with psycopg.connect(journal) as admin:
         admin.execute("SELECT * FROM checkrein.runs FOR UPDATE")
         stuck, other = await asyncio.gather(agent.resume("locked"), agent.run("Go."), return_exceptions=True)
@@ -119,7 +119,7 @@ async def test_a_role_needs_only_its_own_schema_and_the_programs_tables_are_left
 
 @pytest.mark.parametrize(
     ("spoil", "words"),
-    [("UPDATE format SET version = 2", "format version 2"), ("DROP TABLE format", "another program")],
+    [("UPDATE format SET version = 3", "format version 3"), ("DROP TABLE format", "another program")],
 )
 async def test_a_schema_that_is_not_this_format_is_refused_untouched(spoil, words, journal):
     await Agent("mock", journal=journal).run("Go.")
@@ -144,3 +144,17 @@ async def test_a_wrong_password_database_or_encoding_is_named(postgres, journal)
 async def test_the_password_is_a_secret_of_the_run(journal):
     result = await Agent("mock", journal=journal).run(f"Connect to {journal}.")
     assert PASSWORD.encode() not in everything_in(journal) + result.to_json().encode()
+
+
+async def test_machines_share_a_journal_through_pgbouncer_in_transaction_mode(add, postgres, journal):
+    with pgbouncer(postgres, journal) as pooled:
+        agents = [Agent(ADDING, tools=[add], journal=apart(pooled, n)) for n in range(4)]
+
+        async def work(agent):
+            async with agent:
+                return [await agent.run("Go.") for _ in range(8)]
+
+        results = list(itertools.chain(*await asyncio.gather(*map(work, agents))))
+        assert ([await agents[0].resume(it.run_id) for it in results], len(add.calls)) == (results, 32)
+        async with open_database(agents[0]._journal) as database:
+            assert await prune(database, 0, unfinished=False) == 32

@@ -83,7 +83,7 @@ def test_a_chats_send_replays_alone_from_a_file_saved_on_windows(journal, tmp_pa
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [('{"version": 2}', "format version 2"), ("[]", "not a run"), ('{"events": []}', "not a run")]
+    ("text", "words"), [('{"version": 3}', "format version 3"), ("[]", "not a run"), ('{"events": []}', "not a run")]
 )
 def test_a_file_that_is_no_recording_is_refused(text, words, tmp_path):
     (path := tmp_path / "run.json").write_text(text)
@@ -110,7 +110,7 @@ async def test_a_run_that_a_limit_cut_off_replays_before_and_after_its_resume(de
 
     await agent(200).run("Go.", run_id="r")
     assert (await replayed(agent(200), tmp_path)).status == "token_budget_exceeded"
-    assert (await agent(0).resume("r")).output == (await replayed(agent(0), tmp_path)).output
+    assert (await agent(None).resume("r")).output == (await replayed(agent(None), tmp_path)).output
 
 
 async def test_a_run_whose_sub_agents_and_judge_failed_replays(journal, tmp_path):

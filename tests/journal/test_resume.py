@@ -110,7 +110,7 @@ async def test_a_sub_agent_stopped_by_its_parents_limit_goes_on_under_a_higher_o
 
     assert (await agent(100).run("Go.", run_id="r")).status == "token_budget_exceeded"
     assert made == ["a", "b", "sibling"]
-    assert "All three." in (await agent(0).resume("r")).output
+    assert "All three." in (await agent(None).resume("r")).output
     assert made == ["a", "b", "sibling", "c"]
 
 
@@ -301,3 +301,21 @@ async def test_a_long_chat_is_read_in_a_few_transactions_and_folded_on_another_t
         monkeypatch.setattr(saved, "fold", lambda *given: threads.add(threading.current_thread().name) or fold(*given))
         state = await saved.load(database, last.run_id)
     assert (state.result().messages, len(reads), threads) == (last.messages, 3, {"checkrein-call"})
+
+
+@pytest.mark.parametrize("hidden", ["2022-06-28", "Acme Trading, Ltd."])
+async def test_a_run_resumes_and_replays_when_what_was_redacted_in_it_is_no_longer_a_secret(hidden, journal, tmp_path):
+    def agent(key):
+        return Agent(Mock(["Done."]), system=f"Use {hidden} well.", api_key=key, journal=journal)
+
+    first = await agent(hidden).run(prompt := f"Copy {hidden}, then {hidden} again.", run_id="r")
+    assert (hidden.encode() in everything_in(journal), await agent(None).run(prompt, run_id="r")) == (False, first)
+    agent(None).export("r", tmp_path / "run.json")
+    assert (await agent(None).replay(tmp_path / "run.json")).ok
+    for key, other in [
+        (None, prompt + " Twice."),
+        (None, "Do not c" + prompt[1:]),
+        (hidden, prompt.replace(", t", "s, t")),
+    ]:
+        with pytest.raises(RunConflict, match="another prompt"):
+            await agent(key).run(other, run_id="r")

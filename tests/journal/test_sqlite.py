@@ -23,7 +23,7 @@ async def test_the_file_is_private_and_leaves_nothing_beside_it(journal):
 
 
 async def test_a_locked_file_stops_the_run_before_its_next_effect(add, journal, monkeypatch):
-    monkeypatch.setattr("checkrein.journal.sqlite.LOCK_WAIT", 0.1)
+    monkeypatch.setattr("checkrein.journal.database.PATIENCE", 0.05)
     agent = Agent(Mock([Mock.call("add", a=1, b=2), "3"]), tools=[add], journal=journal, lease_seconds=0.3)
     with closing(sqlite3.connect(journal, isolation_level=None)) as other, pytest.raises(JournalError, match="locked"):  # noqa: PT012
         async for event in agent.stream("Go.", run_id="r"):
@@ -38,7 +38,7 @@ async def test_a_locked_file_stops_the_run_before_its_next_effect(add, journal, 
 @pytest.mark.parametrize(
     ("spoil", "words"),
     [
-        ("PRAGMA user_version = 2", "format version 2"),
+        ("PRAGMA user_version = 3", "format version 3"),
         ("PRAGMA application_id = 1", "another program"),
         (None, "not a database"),
     ],

@@ -52,6 +52,24 @@ class PostgresServer:
         subprocess.run(command, cwd=self._folder, user=self._user, check=True, stdout=subprocess.DEVNULL)
 
 
+@contextmanager
+def pgbouncer(postgres, url):
+    """Gives the URL through a pooler whose two sessions serve one transaction at a time."""
+    program = shutil.which("pgbouncer") or shutil.which("pgbouncer", path="/usr/sbin")
+    require(program, "PgBouncer")
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        Path(folder, "users").write_text(f'"agent" "{PASSWORD}"\n')
+        settings = {"listen_addr": "127.0.0.1", "listen_port": (port := free_port()), "unix_socket_dir": ""}
+        settings |= {"auth_type": "scram-sha-256", "auth_file": f"{folder}/users"}
+        settings |= {"pool_mode": "transaction", "default_pool_size": 2}
+        settings |= {"user": "nobody"} if os.geteuid() == 0 else {}  # It refuses to run as root.
+        lines = ["[databases]", f"* = host=127.0.0.1 port={postgres.port}", "[pgbouncer]"]
+        Path(folder, "ini").write_text("\n".join([*lines, *(f"{name} = {it}" for name, it in settings.items()), ""]))
+        with serving([program, f"{folder}/ini"], port):
+            yield url.replace(f":{postgres.port}/", f":{port}/")
+
+
 TEMPORAL = os.environ.get("TEMPORAL_CLI") or shutil.which("temporal") or ROOT / ".cache/temporal/bin/temporal"
 
 

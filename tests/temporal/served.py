@@ -39,6 +39,7 @@ async def hold(tag: str) -> str:
 
 
 async def crash(tag: str) -> None:
+    await asyncio.sleep(float(os.environ.get("CRASH_AFTER", 0)))
     os._exit(1)
 
 
@@ -67,10 +68,12 @@ def agents(journal=None, **more):
         agent("slow", [delegate, "Done."], tools=[child]),
         agent("broken", [Mock.error(401)]),
         agent("fatal", [calling("crash")], tools=[tool(crash, idempotent=True)]),
+        agent("patient", [calling("hold"), "Held."], tools=[tool(hold, idempotent=True)]),
     )
 
 
-shop, careful, slow, broken, fatal = agents()
+shop, careful, slow, broken, fatal, patient = agents()
+keyed = Agent(Mock(["Done."]), name="keyed", api_key=os.environ.get("ONLY_ON_WORKERS"))
 shipper = Agent(
     "ollama/m",
     base_url=os.environ.get("MODEL_URL"),

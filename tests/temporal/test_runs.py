@@ -1,7 +1,6 @@
 """Runs that are submitted from Python to a real worker."""
 
 import asyncio
-from datetime import timedelta
 
 import pytest
 from temporalio.client import Client, WorkflowFailureError
@@ -18,8 +17,9 @@ from checkrein import (
     TextDelta,
     ToolStarted,
 )
+from checkrein.events import SecretRedacted
 from checkrein.temporal import TemporalAgent
-from tests.support.journals import sql
+from tests.support.journals import everything_in, sql
 from tests.support.processes import free_port, wait_until
 from tests.temporal import served
 from tests.temporal.own_workflow import Order
@@ -195,13 +195,55 @@ async def test_a_run_that_is_cancelled_has_its_result_though_no_worker_is_up(emp
     assert [(await waiting).status, (await shop.result("r")).status] == ["cancelled"] * 2
 
 
-async def test_cancelling_says_so_if_the_runs_holder_has_not_let_go(empty_site, tag, monkeypatch):
+async def test_a_run_that_was_resumed_outside_the_workers_hears_a_cancel(empty_site, tag, monkeypatch):
     monkeypatch.setenv("WORLD", str(empty_site.folder))
-    monkeypatch.setattr("checkrein.temporal.client.TIMEOUT", timedelta(seconds=2))
     await (slow := empty_site.remote("slow")).start(tag, run_id="r")
     here = asyncio.create_task(empty_site.agents["slow"].resume("r"))
     await until(lambda: empty_site.effects(tag))
+    await slow.cancel("r")
+    assert ((await here).status, empty_site.effects(tag)) == ("cancelled", [f"holding {tag}", f"cancelled {tag}"])
+    await empty_site.agents["slow"].resolve("r", outcome="happened")
+    assert (await empty_site.agents["slow"].resume("r")).ok
+
+
+async def test_cancelling_says_so_if_the_runs_holder_has_not_let_go(empty_site, tag, monkeypatch):
+    monkeypatch.setattr("checkrein.temporal.client._CANCEL_WAIT", 1)
+    await (slow := empty_site.remote("slow")).start(tag, run_id="r")
+    sql(empty_site.journal, "UPDATE runs SET holder = '1 - elsewhere', lease = 'frozen', held_until = 1e10")
     with pytest.raises(RunBusy, match="not cancelled yet"):
         await slow.cancel("r")
-    empty_site.let_go(tag)
-    assert (await here).ok
+
+
+async def test_a_cancel_that_no_worker_has_seen_does_not_stop_the_run_at_a_later_pause(empty_site, tag):
+    await (careful := empty_site.remote("careful")).start(tag, run_id="r")
+    await careful.cancel("r")
+    paused = await empty_site.agents["careful"].resume("r")
+    empty_site.worker()
+    with pytest.raises(WorkflowFailureError):
+        await (await workflow_of(empty_site, "r")).result()
+    assert sql(empty_site.journal, "SELECT status FROM runs") == [("paused",)]
+    for wait in paused.waiting_for:
+        await careful.approve("r", wait.call)
+    assert (await careful.resume("r")).output == "Both."
+
+
+async def test_a_secret_that_only_workers_know_leaves_the_queue_and_its_prompt_can_be_given_again(empty_site, tag):
+    site, secret = empty_site, "the-workers-own-key"
+    keyed = TemporalAgent("keyed", site.address, journal=site.journal, task_queue=site.queue)
+    await keyed.start(prompt := f"Use {secret} now.", run_id="stopped")
+    await keyed.cancel("stopped")
+    await keyed.start("Go.", run_id="for a secret", context={"key": secret})
+    site.worker("--concurrency", "1", names=["keyed", "slow"], ONLY_ON_WORKERS=secret)
+    with pytest.raises(SetupError, match="one of the agent's secrets"):
+        await keyed.result("for a secret")
+    await site.remote("slow").start(tag)
+    await until(lambda: site.effects(tag))
+    await keyed.start(prompt, run_id="r")
+    await until(lambda: secret.encode() not in everything_in(site.journal))
+    await keyed.start(prompt, run_id="r")
+    assert secret.encode() not in everything_in(site.journal)
+    site.let_go(tag)
+    results = [await keyed.run(prompt, run_id=it) for it in ("r", "r", "stopped")]
+    assert [(it.output, SecretRedacted in map(type, it.events)) for it in results] == [("Done.", True)] * 3
+    with pytest.raises(RunConflict, match="another prompt"):
+        await keyed.run(f"Use {secret} later.", run_id="r")

@@ -7,6 +7,7 @@ import shlex
 import signal
 import ssl
 import subprocess
+import time
 
 import h2.config
 import h2.connection
@@ -17,6 +18,7 @@ from temporalio.client import Client
 
 from checkrein import CheckreinError
 from tests.support.cluster import PASSWORD
+from tests.support.journals import sql
 from tests.support.processes import BIN, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -135,6 +137,37 @@ def test_a_run_that_kills_its_workers_is_given_up(empty_site):
     with pytest.raises(CheckreinError, match="3 workers in a row .* crash"):
         fatal.result_sync("r")
     assert deaths == 3
+
+
+def test_a_run_that_was_in_a_call_whenever_another_killed_its_worker_is_not_given_up(empty_site, tag):
+    (fatal := empty_site.remote("fatal")).start_sync("Go.", run_id="guilty")
+    (patient := empty_site.remote("patient")).start_sync(tag, run_id="innocent")
+    status = "SELECT status FROM runs WHERE id = 'innocent'"
+    for deaths in range(4):
+        worker = empty_site.worker(names=["fatal", "patient"], CRASH_AFTER="6")
+        if deaths == 2:
+            wait_until(lambda worker=worker: "either may be" in worker.log())
+            time.sleep(7)  # If the two calls overlapped now, both would have seen three deaths.
+            empty_site.let_go(tag)
+        wait_until(lambda worker=worker: worker.poll() is not None or "in a row" in worker.log())
+    assert (patient.result_sync("innocent").output, sql(empty_site.journal, status)) == (
+        "Held.",
+        [("natural_completion",)],
+    )
+    with pytest.raises(CheckreinError, match="3 workers in a row .* crash"):
+        fatal.result_sync("guilty")
+
+
+def test_every_command_finds_the_workers_through_the_variable(site, checkrein, tag, tmp_path, monkeypatch):
+    monkeypatch.setenv("TEMPORAL_ADDRESS", site.address)
+    monkeypatch.setenv("CHECKREIN_JOURNAL", site.journal)
+    paused = checkrein("run", "careful", tag, "--id", tag, "--task-queue", site.queue, "--json")
+    for verb, wait in zip(("approve", "deny"), json.loads(paused.stdout)["waiting_for"], strict=True):
+        assert "It goes on once nothing else waits" in checkrein(verb, tag, wait["call"]).stderr
+    assert [checkrein(verb, tag).stdout for verb in ("follow", "resume")] == ["Both.\n"] * 2
+    assert checkrein("cancel", tag).returncode == 0
+    (tmp_path / "own.yaml").write_text("model: mock\nscript: [Here.]")
+    assert checkrein("run", "own.yaml", "Go.").stdout == "Here.\n"
 
 
 async def test_a_worker_signs_in_with_its_certificate_and_api_key(empty_site, tmp_path):

@@ -1,6 +1,7 @@
 """The commands and their options. Each loads what it needs when it runs, so that `--help` starts at once."""
 
 import io
+import os
 import signal
 import sys
 from pathlib import Path
@@ -34,12 +35,11 @@ AgentSource = Annotated[
     str | None, typer.Option("--agent", help="The agent's file or module:attr, if not as recorded.")
 ]
 Temporal = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="The Temporal server whose workers have the run.")
+    str | None, typer.Option(metavar="ADDRESS", help="Use the workers of this server, in place of $TEMPORAL_ADDRESS.")
 ]
-Server = Annotated[str, typer.Option(metavar="ADDRESS", envvar="TEMPORAL_ADDRESS", help="The Temporal server.")]
 Namespace = Annotated[str | None, typer.Option(help="Temporal's namespace, if not the default.")]
 TaskQueue = Annotated[str | None, typer.Option(help="The workers' task queue, if not checkrein.")]
-Detach = Annotated[bool, typer.Option("--detach", help="With --temporal: print the run's id, and do not wait.")]
+Detach = Annotated[bool, typer.Option("--detach", help="Leave the run to workers, and print its id.")]
 LoginSource = Annotated[str, typer.Argument(metavar="FILE|URL", help="An agent file, or the server's URL.")]
 ServerName = Annotated[str | None, typer.Argument(metavar="SERVER", help="Needed only if the file has several.")]
 Context = Annotated[
@@ -48,16 +48,24 @@ Context = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def _cluster(
-    address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False
-) -> "Cluster | None":
-    if address is None:
-        if namespace or queue or detach:
-            raise SetupError("--namespace, --task-queue and --detach go with --temporal.")
-        return None
+def _workers(address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False) -> "Cluster":
+    """Every command finds Temporal by this one rule."""
     from .cluster import Cluster
 
-    return Cluster(address, namespace, queue, detach)
+    return Cluster(address or os.environ.get("TEMPORAL_ADDRESS") or "localhost:7233", namespace, queue, detach)
+
+
+def _cluster(
+    address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False, *, implied: bool = False
+) -> "Cluster | None":
+    """The workers, if an option asks for them or the run is theirs. The variable alone sends no new run away."""
+    return _workers(address, namespace, queue, detach) if implied or address or namespace or queue or detach else None
+
+
+def _cluster_of(run_id: str, journal: str | None, address: str | None, namespace: str | None) -> "Cluster | None":
+    from .saved import is_for_workers
+
+    return _cluster(address, namespace, implied=is_for_workers(run_id, journal))
 
 
 def _print_version(asked: bool) -> None:
@@ -256,7 +264,8 @@ def resume(
     """Go on with a saved run, repeating nothing that finished."""
     from . import saved
 
-    cluster = _cluster(temporal, namespace, task_queue, detach)
+    implied = not agent and saved.is_for_workers(run_id, journal)
+    cluster = _cluster(temporal, namespace, task_queue, detach, implied=implied)
     raise typer.Exit(saved.resume(run_id, journal, agent, cluster, as_json=as_json))
 
 
@@ -272,7 +281,7 @@ def approve(
     """Approve a waiting call or answer. The next resume acts on it."""
     from . import saved
 
-    saved.approve(run_id, call, answer, journal, _cluster(temporal, namespace))
+    saved.approve(run_id, call, answer, journal, _cluster_of(run_id, journal, temporal, namespace))
 
 
 @app.command()
@@ -287,7 +296,7 @@ def deny(
     """Deny a waiting call or answer."""
     from . import saved
 
-    saved.deny(run_id, call, reason, journal, _cluster(temporal, namespace))
+    saved.deny(run_id, call, reason, journal, _cluster_of(run_id, journal, temporal, namespace))
 
 
 @app.command()
@@ -305,14 +314,14 @@ def resolve(
     """Say what became of a call that was in flight at a crash."""
     from . import saved
 
-    cluster = _cluster(temporal, namespace)
+    cluster = _cluster_of(run_id, journal, temporal, namespace)
     saved.resolve(run_id, call, {"happened": happened, "retry": retry, "abort": abort}, result, journal, cluster)
 
 
 @app.command(epilog="The API key is read from TEMPORAL_API_KEY, and turns TLS on.")
 def worker(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Agent files, or module:attr.")],
-    temporal: Server = "localhost:7233",
+    temporal: Temporal = None,
     journal: Journal = None,
     namespace: Namespace = None,
     task_queue: TaskQueue = None,
@@ -326,7 +335,7 @@ def worker(
     tls_key: Annotated[str | None, typer.Option(metavar="FILE", help="Its private key.")] = None,
 ) -> None:
     """Serve agents on a Temporal task queue."""
-    from .cluster import Cluster, work
+    from .cluster import work
 
     variables = {
         "TEMPORAL_TLS": "true" if tls or tls_ca or tls_cert or tls_key else None,
@@ -334,32 +343,26 @@ def worker(
         "TEMPORAL_TLS_CLIENT_CERT_PATH": tls_cert,
         "TEMPORAL_TLS_CLIENT_KEY_PATH": tls_key,
     }
-    cluster = Cluster(temporal, namespace, task_queue)
+    cluster = _workers(temporal, namespace, task_queue)
     work(files, journal, cluster, variables, concurrency=concurrency, drain_seconds=drain_seconds)
 
 
 @app.command()
 def follow(
     run_id: RunId,
-    temporal: Server = "localhost:7233",
+    temporal: Temporal = None,
     journal: Journal = None,
     namespace: Namespace = None,
     as_json: AsJson = False,
 ) -> None:
     """Watch a run that workers have. Ctrl-C leaves it running."""
-    from .cluster import Cluster
-
-    raise typer.Exit(Cluster(temporal, namespace).follow(run_id, journal, as_json=as_json))
+    raise typer.Exit(_workers(temporal, namespace).follow(run_id, journal, as_json=as_json))
 
 
 @app.command()
-def cancel(
-    run_id: RunId, temporal: Server = "localhost:7233", journal: Journal = None, namespace: Namespace = None
-) -> None:
+def cancel(run_id: RunId, temporal: Temporal = None, journal: Journal = None, namespace: Namespace = None) -> None:
     """Cancel a run that workers have. It can be resumed."""
-    from .cluster import Cluster
-
-    Cluster(temporal, namespace).cancel(run_id, journal)
+    _workers(temporal, namespace).cancel(run_id, journal)
 
 
 @app.command()

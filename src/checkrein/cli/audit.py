@@ -10,10 +10,13 @@ import msgspec
 
 from ..errors import NoJournal, SetupError, did_you_mean
 from ..events import Status
-from ..journal import saved, store, writes
+from ..journal import saved, store
+from ..journal.database import open_database
 from ..journal.engine import Sql
+from ..journal.pruning import prune
 from ..run.state import State
 from ..terminal import inert, inert_json
+from ..threads import run_blocking
 from .journals import chosen_journal, in_journal, journal_option
 from .page import page
 from .timeline import rows_of
@@ -54,8 +57,11 @@ def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bo
 
 
 def prune_runs(journal: str | None, days: float, *, unfinished: bool) -> None:
-    work = partial(writes.prune, age=days * 86_400, unfinished=unfinished)
-    print(f"Runs deleted: {in_journal(chosen_journal(journal), work, writes=True):,}.", file=sys.stderr)
+    async def work() -> int:
+        async with open_database(chosen_journal(journal), create=False) as database:
+            return await prune(database, days * 86_400, unfinished=unfinished)
+
+    print(f"Runs deleted: {run_blocking(work()):,}.", file=sys.stderr)
 
 
 def _examined(db: Sql, run_id: str) -> tuple[dict[str, Any], store.Record, State | None]:

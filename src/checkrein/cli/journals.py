@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,6 +12,8 @@ from ..events import Origin
 from ..journal.address import Address, journal_address
 from ..journal.database import open_database
 from ..journal.engine import Sql
+from ..journal.project import locate
+from ..terminal import inert
 from ..threads import run_blocking
 
 T = TypeVar("T")
@@ -29,10 +32,10 @@ def chosen_journal(given: str | None) -> Address:
     raise SetupError("The journal is off. Name one with --journal.")
 
 
-def in_journal(journal: Address, work: Callable[[Sql], T], *, writes: bool = False) -> T:
+def in_journal(journal: Address, work: Callable[[Sql], T]) -> T:
     async def ask() -> T:
         async with open_database(journal, create=False) as database:
-            return await (database.write if writes else database.read)(work)
+            return await database.read(work)
 
     return run_blocking(ask())
 
@@ -43,7 +46,7 @@ def journal_option(journal: Address | None) -> str:
 
 
 def agent_of(origin: Origin | None, given: str | None, journal: Address | None) -> Any:
-    """The agent that a run was started with, built in the folder that it was started in."""
+    """The agent that a run was started with, built in its project's folder, wherever that is now."""
     from .loading import load_agent
 
     if given:
@@ -52,8 +55,16 @@ def agent_of(origin: Origin | None, given: str | None, journal: Address | None) 
         raise SetupError(
             "The run's agent was not in a file or a module's variable. Name it: --agent FILE or module:attr."
         )
-    try:
-        os.chdir(origin.folder)
-    except OSError as error:
-        raise SetupError(f"Cannot enter the run's folder {origin.folder}: {error.strerror}. Pass --agent.") from None
-    return load_agent(Path(origin.source), origin.model, journal=journal)
+    origin = locate(origin, journal if isinstance(journal, Path) else None)
+    enter(origin.folder)
+    return load_agent(Path(origin.source or ""), origin.model, journal=journal)
+
+
+def enter(folder: str) -> None:
+    """Work in a project's folder, and say so if it is not this one."""
+    if folder != os.getcwd():
+        print(inert(f"Using the project in {folder}."), file=sys.stderr)
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise SetupError(f"Cannot enter the run's folder {folder}: {error.strerror}. Pass --agent.") from None

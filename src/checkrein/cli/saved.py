@@ -1,5 +1,6 @@
 """The commands that act on a saved run: `resume`, `approve`, `deny`, `resolve`, `export` and `replay`."""
 
+import os
 import shlex
 import sys
 from contextlib import suppress
@@ -14,16 +15,23 @@ from ..events import Origin, Resolution
 from ..journal import saved
 from ..journal.address import Address
 from ..journal.origin import is_python_name
+from ..journal.project import locate
 from ..journal.submissions import assignment, started
 from ..providers.table import PROVIDERS, key_from_environment
 from ..redaction import Secrets
 from ..run.waits import Wait, command
 from ..terminal import inert, shown_arguments
 from ..threads import run_blocking
-from .journals import agent_of, chosen_journal, in_journal, journal_option
+from .journals import agent_of, chosen_journal, enter, in_journal, journal_option
 
 if TYPE_CHECKING:
     from .cluster import Cluster
+
+
+def is_for_workers(run_id: str, journal: str | None) -> bool:
+    """Whether the run was given to workers, and the environment says where they are."""
+    has_address = os.environ.get("TEMPORAL_ADDRESS")
+    return bool(has_address and in_journal(chosen_journal(journal), partial(assignment, run_id=run_id)))
 
 
 def resume(run_id: str, given: str | None, agent: str | None, cluster: "Cluster | None", *, as_json: bool) -> int:
@@ -114,13 +122,14 @@ def replay(file: Path, agent: str | None) -> None:
     events = read_recording(file)
     started = fold(events[:1]).started
     origin = started.origin
-    # A recording may come from anyone, and naming a module in it would run that person's choice of code.
-    if not agent and origin and origin.source and is_python_name(origin.source):
-        raise SetupError(
-            f"The run's agent was Python code. If you trust it, pass --agent {shlex.quote(origin.source)}."
-        )
+    if not agent and origin and origin.source:
+        found = locate(origin, file, is_export=True)
+        # A recording may come from anyone, and naming a module in it would run that person's choice of code.
+        if is_python_name(agent := found.source or ""):
+            raise SetupError(f"The run's agent was Python code. If you trust it, pass --agent {shlex.quote(agent)}.")
+        enter(found.folder)
     offline.set(True)
-    if origin and not origin.model and (source := agent or origin.source) and lacks_a_model(Path(source)):
+    if origin and not origin.model and agent and lacks_a_model(Path(agent)):
         origin = replace(origin, model=started.model)  # A key chose it, and there is none here.
     result = run_blocking(replay(agent_of(origin, agent, None)._plan, events))
     print(f"Every request matches the recording, and the run ends as {result.status}.", file=sys.stderr)

@@ -18,13 +18,17 @@ from .engine import Engine, Sql
 T = TypeVar("T")
 
 PATIENCE = 30.0
-"""How long a server that has gone away is waited for."""
+"""How long a job waits for a journal that is locked, or whose server has gone away."""
+_LONGEST_PAUSE = 0.25
+_CLOSING_WAIT = 2.0
 
 
 class _Job(NamedTuple):
     work: Callable[[Sql], Any]
     writes: bool
     done: concurrent.futures.Future[Any]
+    since: float
+    patience: float
 
 
 class Database:
@@ -33,41 +37,55 @@ class Database:
         self.renewals: dict[object, tuple[float, Callable[[Sql], Any]]] = {}
         """Writes to repeat, and how often. They are made here, so that a busy event loop does not lose a lease."""
         self._engine = _engine_for(address)
+        self._engine_in_use = threading.Lock()
         self._creates = False
-        self._failing_since: float | None = None
         self._users = 0
         self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
+        self._postponed: list[_Job] = []
+        self._retry_at = 0.0
         self._closed: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self._closed.set_running_or_notify_cancel()
+        _serving.add(self)
         threading.Thread(target=self._serve, name="checkrein-journal", daemon=True).start()
 
     def read(self, work: Callable[[Sql], T]) -> asyncio.Future[T]:
-        return self._submit(work, writes=False)
+        return self._submit(work, writes=False, patience=PATIENCE)
 
-    def write(self, work: Callable[[Sql], T]) -> asyncio.Future[T]:
-        """Done once it is on the disk. `work` may raise one of our errors, but only before it changes anything.
+    def write(self, work: Callable[[Sql], T], *, waits: float = 1) -> asyncio.Future[T]:
+        """Done once it is on the disk. If `work` raises one of our errors, what it has changed is still committed.
 
-        If the connection is lost it is run again, perhaps after its commit went through.
+        If the connection is lost it is run again, perhaps after its commit went through. `waits` multiplies `PATIENCE`.
         """
-        return self._submit(work, writes=True)
+        return self._submit(work, writes=True, patience=waits * PATIENCE)
 
-    def _submit(self, work: Callable[[Sql], T], *, writes: bool) -> asyncio.Future[T]:
-        self._jobs.put(job := _Job(work, writes, concurrent.futures.Future()))
+    def _submit(self, work: Callable[[Sql], T], *, writes: bool, patience: float) -> asyncio.Future[T]:
+        job = _Job(work, writes, concurrent.futures.Future(), time.monotonic(), patience)
+        if _open.get(self.address) is self:
+            self._jobs.put(job)
+        else:
+            job.done.set_exception(JournalError(f"The journal {self.address} was closed, or opened before a fork."))
         return asyncio.wrap_future(job.done)
 
     def _serve(self) -> None:
         renewed, stopping = time.monotonic(), False
-        while not stopping:
+        while self._postponed or not stopping:
             period = min((every for every, _ in list(self.renewals.values())), default=None)
-            waiting = self._take(period and max(0, renewed + period - time.monotonic()))
-            stopping = None in waiting
+            alarms = [*([renewed + period] if period else []), *([self._retry_at] if self._postponed else [])]
+            waiting = self._take(max(0, min(alarms) - time.monotonic()) if alarms else None)
+            stopping, now = stopping or None in waiting, time.monotonic()
             jobs = [job for job in waiting if job and job.done.set_running_or_notify_cancel()]
-            if period is None or time.monotonic() - renewed >= period:
-                renewed = time.monotonic()
-                jobs += [_Job(work, True, concurrent.futures.Future()) for _, work in list(self.renewals.values())]
+            if now >= self._retry_at:
+                jobs, self._postponed = self._postponed + jobs, []
+            if period is None or now - renewed >= period:
+                renewed, renewals = now, list(self.renewals.values())
+                jobs += [_Job(work, True, concurrent.futures.Future(), now, period or 0) for _, work in renewals]
             for batch in ([job for job in jobs if job.writes], [job for job in jobs if not job.writes]):
                 while batch:
-                    batch = self._transact(batch)
-        self._engine.close()
+                    with self._engine_in_use:
+                        batch = self._transact(batch)
+        with self._engine_in_use:
+            self._engine.close()
+        _serving.discard(self)
         self._closed.set_result(None)
 
     def _take(self, timeout: float | None) -> list[_Job | None]:
@@ -80,7 +98,7 @@ class Database:
         return taken
 
     def _transact(self, jobs: list[_Job]) -> list[_Job]:
-        """Gives the jobs that need another try."""
+        """Gives the jobs that were rolled back through no fault of their own."""
         outcomes: list[Any] = []
         at_fault = jobs
         try:
@@ -95,26 +113,23 @@ class Database:
             self._engine.execute("COMMIT")
         except Exception as error:
             return self._recover(error, jobs, at_fault)
-        self._failing_since = None
         for job, outcome in zip(jobs, outcomes, strict=True):
             (job.done.set_exception if isinstance(outcome, CheckreinError) else job.done.set_result)(outcome)
         return []
 
     def _recover(self, error: Exception, jobs: list[_Job], at_fault: list[_Job]) -> list[_Job]:
-        may_pass = self._engine.may_pass(error)
-        self._engine.close()
-        if may_pass:
-            self._failing_since = self._failing_since or time.monotonic()
-            if (waited := time.monotonic() - self._failing_since) < PATIENCE:
-                time.sleep(min(waited, 0.5))
-                return jobs
-        for job in at_fault:  # Each has an error of its own, since a run attaches its result to it.
-            job.done.set_exception(
-                type(error)(str(error))
-                if isinstance(error, CheckreinError)
-                else JournalError(f"Cannot use the journal {self.address}: {self._engine.explain(error)}")
-            )
-        return [job for job in jobs if not job.done.done()]
+        may_pass, now = self._engine.recover(error), time.monotonic()
+        for job in at_fault:
+            if may_pass and now - job.since < job.patience:
+                self._postponed.append(job)
+                self._retry_at = now + min(now - self._postponed[0].since, _LONGEST_PAUSE)
+            else:  # Each has an error of its own, since a run attaches its result to it.
+                job.done.set_exception(
+                    type(error)(str(error))
+                    if isinstance(error, CheckreinError)
+                    else JournalError(f"Cannot use the journal {self.address}: {self._engine.explain(error)}")
+                )
+        return [] if at_fault is jobs else [job for job in jobs if job is not at_fault[0]]
 
 
 def _engine_for(address: Address) -> Engine:
@@ -128,9 +143,38 @@ def _engine_for(address: Address) -> Engine:
 
 
 _open: dict[Address, Database] = {}
-_opening = threading.Lock()
+_serving: set[Database] = set()
+"""Those that are open, and those whose thread has yet to close them."""
+_opening = threading.RLock()
+_forking = contextlib.ExitStack()
+
+
+def _before_fork() -> None:
+    """Close every connection between two transactions. The next transaction opens it again.
+
+    A child that inherits a SQLite connection believes that it holds the file's locks, even on connections of its own,
+    so another process deletes the log that it is writing to. An inherited socket keeps the parent's session open.
+    """
+    _opening.acquire()
+    _forking.callback(_opening.release)
+    for database in _serving.copy():
+        _forking.enter_context(database._engine_in_use)
+        database._engine.close()
+
+
+def _after_fork() -> None:
+    _forking.pop_all().close()
+
+
+def _in_child() -> None:
+    """The threads are gone, so nothing here renews or gives back the parent's leases."""
+    _open.clear()
+    _serving.clear()
+    _after_fork()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_open.clear)
+    os.register_at_fork(before=_before_fork, after_in_parent=_after_fork, after_in_child=_in_child)
 
 
 @contextlib.asynccontextmanager
@@ -145,8 +189,10 @@ async def open_database(address: Address, *, create: bool = True) -> AsyncIterat
     finally:
         with _opening:
             database._users -= 1
-            if last := not database._users:
-                _open.pop(address, None)
+            if last := not database._users and _open.get(address) is database:
+                del _open[address]
                 database._jobs.put(None)
         if last:
-            await asyncio.shield(asyncio.wrap_future(database._closed))
+            with contextlib.suppress(TimeoutError):  # It may still be waiting for a lock, for a run that was cancelled.
+                async with asyncio.timeout(_CLOSING_WAIT):
+                    await asyncio.wrap_future(database._closed)

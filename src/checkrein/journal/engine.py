@@ -5,8 +5,7 @@ from typing import Any, Protocol
 
 from ..errors import JournalError, NoJournal
 
-FORMAT_VERSION = 1
-TABLES = (
+_FIRST_TABLES = (
     """CREATE TABLE runs (
         id TEXT PRIMARY KEY, created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
         status TEXT NOT NULL DEFAULT 'running', is_final BOOLEAN NOT NULL DEFAULT FALSE,
@@ -24,6 +23,15 @@ TABLES = (
     "CREATE TABLE blob_uses (run TEXT NOT NULL, hash TEXT NOT NULL REFERENCES blobs, PRIMARY KEY (run, hash))",
     "CREATE INDEX blob_uses_by_hash ON blob_uses (hash)",
 )
+_MIGRATIONS = (
+    _FIRST_TABLES,
+    (
+        "ALTER TABLE runs ADD cancelled_lease TEXT",  # The holder of this lease has been asked to stop.
+        "ALTER TABLE runs ADD cancel_is_recorded BOOLEAN NOT NULL DEFAULT FALSE",
+    ),
+)
+"""What each format version adds. Only a writer migrates, so readers must do without the later columns."""
+FORMAT_VERSION = len(_MIGRATIONS)
 
 
 class Sql(Protocol):
@@ -42,22 +50,28 @@ class Sql(Protocol):
 class Engine(Sql, Protocol):
     """One connection, made on first use and again after `close`, which also rolls back."""
 
-    def begin(self, *, writes: bool, creates: bool) -> None: ...
+    def begin(self, *, writes: bool, creates: bool) -> None:
+        """Before its first write, this brings the tables up to date. It waits only a moment for a lock."""
 
     def close(self) -> None: ...
 
-    def may_pass(self, error: Exception) -> bool:
-        """Whether the same transaction might work on another try."""
+    def recover(self, error: Exception) -> bool:
+        """Roll back, and say whether the same transaction might work on another try."""
 
     def explain(self, error: Exception) -> str: ...
 
 
-def needs_tables(journal: object, version: int | None, *, has_tables: bool, creates: bool) -> bool:
-    """Refuses what is not a journal of ours. `version` is None if it does not bear our mark."""
+def migration_from(version: int) -> list[str]:
+    """The statements that bring a journal of this version up to date."""
+    return [statement for step in _MIGRATIONS[version:] for statement in step]
+
+
+def checked_version(journal: object, version: int | None, *, has_tables: bool, creates: bool) -> int:
+    """Refuses what is not a journal of ours, and gives 0 for a new one. `version` is None if it lacks our mark."""
     if has_tables and version is None:
         raise JournalError(f"{journal} is another program's database. Name another as the journal.")
     if version and version > FORMAT_VERSION:
         raise JournalError(f"{journal} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
     if not (has_tables or creates):
         raise NoJournal(f"There is no journal at {journal}.")
-    return not has_tables
+    return version if version and has_tables else 0

@@ -8,9 +8,15 @@ from functools import partial
 from typing import Any
 
 from ..errors import CheckreinError
-from ..events import Event, Recorded, RunStarted
+from ..events import Event, ModelResponded, Recorded, RunStarted, ToolStarted
 from . import writes
 from .database import Database
+from .engine import Sql
+
+_GRACE = 1.0
+"""How long a holder that may be alive has to renew a lease that has run out."""
+_CLAIM_WAIT = 5.0
+_WAITS_FOR_A_RESULT = 20
 
 
 class RunLog:
@@ -21,6 +27,7 @@ class RunLog:
         self._writing: asyncio.Future[writes.Lease] | None = None
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._added = self._saved = 0
+        self._has_acted = False
         self.error: CheckreinError | None = None
         self.summarise: Callable[[], dict[str, Any]] = dict
         self.acknowledge: Callable[[Event], None] = lambda _: None
@@ -43,12 +50,26 @@ class RunLog:
         if self.error:
             raise self.error
 
+    async def close(self) -> None:
+        """Give the lease back, once all is saved. If that cannot be done, it runs out."""
+        try:
+            with contextlib.suppress(CheckreinError):  # Another error is on its way, or this one already is.
+                await self.durable()
+        finally:
+            del self._database.renewals[self]
+        with contextlib.suppress(CheckreinError):
+            await self._database.write(partial(writes.release, lease=self.lease), waits=0 if self.error else 1)
+
     def _write(self) -> None:
         batch, self._queued = self._queued, []
         events = [event for event in batch if isinstance(event, Recorded)]
+        # Giving up would lose a reply that was paid for, or the result of a call that has taken effect.
+        self._has_acted = self._has_acted or any(isinstance(event.innermost, ModelResponded) for event in events)
         self._writing = self._database.write(
-            partial(writes.append, lease=self.lease, events=events, summary=self.summarise())
+            partial(writes.append, lease=self.lease, events=events, summary=self.summarise()),
+            waits=_WAITS_FOR_A_RESULT if self._has_acted else 1,
         )
+        self._has_acted = self._has_acted or any(isinstance(event.innermost, ToolStarted) for event in events)
         self._writing.add_done_callback(partial(self._written, batch))
 
     def _written(self, batch: list[Event], writing: asyncio.Future[writes.Lease]) -> None:
@@ -73,16 +94,13 @@ async def hold_run(
     database: Database, run_id: str, seconds: float, start: RunStarted | None = None
 ) -> AsyncIterator[RunLog | None]:
     """The run's log, for as long as its lease is held; None if the run is over for good."""
-    claiming = database.write(
-        partial(writes.claim, wanted=writes.Lease(run_id, uuid.uuid4().hex, seconds), start=start)
-    )
+    wanted = writes.Lease(run_id, uuid.uuid4().hex, seconds)
     try:
-        lease = await asyncio.shield(claiming)
-    except asyncio.CancelledError:
-        with contextlib.suppress(CheckreinError):
-            if lease := await claiming:
-                await database.write(partial(writes.release, lease=lease))
-        raise
+        lease = await _claim(database, partial(writes.claim, wanted=wanted, start=start, spares_lapsed=True))
+    except writes.LeaseLapsed:
+        # Its holder could not renew it if the journal was locked, and may have a result to save.
+        await asyncio.sleep(_GRACE)
+        lease = await _claim(database, partial(writes.claim, wanted=wanted, start=start))
     if lease is None:
         yield None
         return
@@ -92,10 +110,16 @@ async def hold_run(
         yield log
         await log.durable()
     finally:
-        try:
-            with contextlib.suppress(CheckreinError):  # Another error is on its way, or this one already is.
-                await log.durable()
-        finally:
-            del database.renewals[log]
-            with contextlib.suppress(CheckreinError):  # If it cannot be given back, the lease runs out.
-                await asyncio.shield(database.write(partial(writes.release, lease=log.lease)))
+        await asyncio.shield(log.close())
+
+
+async def _claim(database: Database, claim: Callable[[Sql], writes.Lease | None]) -> writes.Lease | None:
+    claiming = database.write(claim)
+    try:
+        return await asyncio.shield(claiming)
+    except asyncio.CancelledError:
+        with contextlib.suppress(CheckreinError, TimeoutError):
+            async with asyncio.timeout(_CLAIM_WAIT):
+                if lease := await claiming:
+                    await database.write(partial(writes.release, lease=lease))
+        raise

@@ -1,5 +1,6 @@
 """A journal in the schema `checkrein` of a PostgreSQL database."""
 
+import contextlib
 import re
 from functools import lru_cache
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from ..errors import JournalError, first_line, needs_extra
 from ..redaction import Secrets
 from .address import Postgres
-from .engine import FORMAT_VERSION, TABLES, needs_tables
+from .engine import FORMAT_VERSION, checked_version, migration_from
 
 with needs_extra("A PostgreSQL journal"):
     import psycopg
@@ -22,7 +23,7 @@ _CLOCK = "SET LOCAL search_path = checkrein; SELECT extract(epoch FROM clock_tim
 _BEGIN_READING = f"BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {_CLOCK}"
 _BEGIN_WRITING = f"""BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL idle_in_transaction_session_timeout = '5s'; -- A frozen process must not keep its locks.
-    SET LOCAL lock_timeout = '10s';
+    SET LOCAL lock_timeout = '100ms'; -- It is tried again, and other runs have their turn in between.
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off';
     {_CLOCK}"""
 # The third is a prune that met a writer over one large value, and the fourth a primary that is now a standby.
@@ -38,6 +39,7 @@ class PostgresEngine:
     def __init__(self, address: Postgres) -> None:
         self._address = address
         self._connection: psycopg.Connection[DictRow] | None = None
+        self._version = 0
         self._has_worked = False
         self.now = 0.0
 
@@ -45,9 +47,12 @@ class PostgresEngine:
         if not self._connection:
             options: Any = {"fallback_application_name": "checkrein"} | _DEFAULTS | conninfo_to_dict(self._address.url)
             options["client_encoding"] = "utf8"
+            # A prepared statement would stay in a session that a pooler hands to someone else.
+            options["prepare_threshold"] = None
             self._connection = psycopg.connect(**options, autocommit=True, row_factory=dict_row)
-            if self._is_new(creates=creates):
-                self._create()
+            self._version = self._saved_version(creates=creates)
+        if self._version < (FORMAT_VERSION if writes else 1):
+            self._migrate(self._connection)
         (clock,) = self._connection.execute(_BEGIN_WRITING if writes else _BEGIN_READING).set_result(-1)
         self.now, self._has_worked = clock["now"], True
 
@@ -60,41 +65,50 @@ class PostgresEngine:
 
     def close(self) -> None:
         if connection := self._connection:
-            self._connection = None
+            self._connection, self._version = None, 0
             connection.close()
 
-    def may_pass(self, error: Exception) -> bool:
+    def recover(self, error: Exception) -> bool:
         """A server that never answered is more likely misnamed than restarting, so that is reported at once."""
         lost = isinstance(error, psycopg.Error) and (not self._connection or self._connection.closed)
-        return self._has_worked and (lost or isinstance(error, _PASSING))
+        if isinstance(error, errors.LockNotAvailable) and self._connection and self._version:
+            with contextlib.suppress(psycopg.Error):
+                self._connection.execute("ROLLBACK")
+                return True
+        self.close()
+        return isinstance(error, errors.LockNotAvailable) or (
+            self._has_worked and (lost or isinstance(error, _PASSING))
+        )
 
     def explain(self, error: Exception) -> str:
         return Secrets(self._address.secrets).redact(first_line(error)) + "."
 
-    def _is_new(self, *, creates: bool = True) -> bool:
+    def _saved_version(self, *, creates: bool = True) -> int:
         query = "SELECT tablename FROM pg_tables WHERE schemaname = 'checkrein'"
         tables = [row["tablename"] for row in self.execute(query)]
         version = (
             self.execute("SELECT * FROM checkrein.format").fetchall()[0]["version"] if "format" in tables else None
         )
-        return needs_tables(self._address, version, has_tables=bool(tables), creates=creates)
+        return checked_version(self._address, version, has_tables=bool(tables), creates=creates)
 
-    def _create(self) -> None:
-        self.begin(writes=True, creates=True)
+    def _migrate(self, connection: psycopg.Connection[DictRow]) -> None:
+        connection.execute(_BEGIN_WRITING)
         self.lock("tables")
         query = "SELECT current_setting('server_encoding') AS encoding, to_regnamespace('checkrein') IS NULL AS absent"
         (found,) = self.execute(query)
         if found["encoding"] not in ("UTF8", "SQL_ASCII"):
             raise JournalError(f"{self._address} has the encoding {found['encoding']}. A journal needs UTF8.")
-        if self._is_new():  # Another process may have been first.
-            for statement in (
+        statements = migration_from(version := self._saved_version())  # Another process may have been first.
+        if not version:
+            statements = [
                 *["CREATE SCHEMA checkrein"] * found["absent"],  # IF NOT EXISTS needs the right to create it.
-                *TABLES,
+                *statements,
                 "ALTER TABLE runs ADD rowid BIGINT GENERATED ALWAYS AS IDENTITY",  # As SQLite has by itself.
-                f"CREATE TABLE format AS SELECT {FORMAT_VERSION} AS version",
-            ):
-                self.execute(statement)
-        self.execute("COMMIT")
+                "CREATE TABLE format AS SELECT 0 AS version",
+            ]
+        for statement in (*statements, f"UPDATE format SET version = {FORMAT_VERSION}", "COMMIT"):
+            self.execute(statement)
+        self._version = FORMAT_VERSION
 
 
 @lru_cache(maxsize=512)

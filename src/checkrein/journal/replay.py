@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import msgspec
@@ -33,8 +33,10 @@ from ..terminal import inert_json
 from ..tools.base import Returned, Tool
 from ..tools.mcp.settings import MCPSettings
 from .codec import from_data
+from .marks import alike
+from .project import exported, with_folders
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LARGEST_RECORDING = 512 * 2**20
 _MOST_DIFF_LINES = 80
 
@@ -42,11 +44,26 @@ _MOST_DIFF_LINES = 80
 def export_run(state: State, path: Path) -> None:
     """One file that stands alone: a chat's earlier sends are written out as the history."""
     started = msgspec.structs.replace(state.started, after=None, history=tuple(state.conversation.before_prompt))
-    data = msgspec.json.encode({"version": FORMAT_VERSION, "events": [started, *state.events[1:]]})
+    started = msgspec.structs.replace(started, origin=started.origin and exported(started.origin, path))
+    data = msgspec.json.encode({"version": FORMAT_VERSION, "events": [started, *map(_portable, state.events[1:])]})
     try:
         write_atomically(path, msgspec.json.format(data, indent=1) + b"\n", private=True)
     except OSError as error:
         raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
+
+
+def _portable(event: e.Recorded) -> e.Recorded:
+    if isinstance(event, e.SubAgentEvent):
+        return msgspec.structs.replace(event, event=_portable(event.event))
+    if isinstance(event, e.RunStarted):  # Of a run that a tool started.
+        return msgspec.structs.replace(event, origin=None)
+    if isinstance(event, e.RequestPrepared):
+        return msgspec.structs.replace(event, system=_without_folders(event.system))
+    return event
+
+
+def _without_folders(system: str | None) -> str | None:
+    return with_folders(system, lambda folder: PureWindowsPath(folder).name)  # It splits at either kind of slash.
 
 
 def read_recording(path: Path) -> list[e.Recorded]:
@@ -255,7 +272,7 @@ class _RecordedModel:
         now = run.plan.secrets.scrub(describe_request(run, request))
         withheld = self._tape.server_tools.keys() - {tool.name for tool in then.prepared.tools}
         sides = [_comparable(then.prepared, then.messages, withheld), _comparable(now, request.messages, withheld)]
-        if sides[0] != sides[1]:
+        if not alike(*sides):
             raise ReplayMismatch(
                 f"Request {number} of the run {run.id} differs from the recorded one.\n{_diff(*sides)}"
             )
@@ -271,7 +288,8 @@ def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withhe
         for it in prepared.tools
         if it.name not in withheld
     }
-    return {**prepared.settings, "system": (prepared.system or "").split("\n"), "tools": tools, "messages": messages}
+    system = _without_folders(prepared.system) or ""
+    return {**prepared.settings, "system": system.split("\n"), "tools": tools, "messages": messages}
 
 
 def _diff(then: dict[str, Any], now: dict[str, Any]) -> str:

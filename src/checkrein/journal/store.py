@@ -16,6 +16,8 @@ from .engine import Sql
 from .holder import is_dead
 
 LONGEST_ID = 200
+PRUNED = "pruned"
+"""The status of a run that counts as deleted, though its rows have yet to be erased."""
 _SENDS_AT_ONCE = 100
 _SUMMARY = ("id", "status", "created", "updated", "model", "prompt", "turns", "tokens", "cost_usd", "chat", "agent")
 _COLUMNS = ", ".join([*_SUMMARY, "is_final, events, last_hash, holder, lease, held_until, task_queue"])
@@ -56,8 +58,8 @@ def find(db: Sql, run_id: str, *, to_change: bool = False) -> Any:
     return db.execute(query, (checked_id(run_id),)).fetchone()
 
 
-def row_of(db: Sql, run_id: str, *, to_change: bool = False) -> Any:
-    if row := find(db, run_id, to_change=to_change):
+def row_of(db: Sql, run_id: str) -> Any:
+    if (row := find(db, run_id)) and row["status"] != PRUNED:
         return row
     latest = [run["id"] for run in recent(db, 200, None)]
     raise SetupError(f"The journal has no run {run_id!r}.{did_you_mean(run_id, latest)}")
@@ -151,9 +153,9 @@ def recent(db: Sql, most: int, status: str | None) -> list[dict[str, Any]]:
     """Newest first."""
     told_apart_here = status in ("running", "interrupted")
     rows = db.execute(
-        f"SELECT {_COLUMNS} FROM runs {'WHERE status = :status' if status else ''} ORDER BY created DESC, rowid DESC"
+        f"SELECT {_COLUMNS} FROM runs WHERE status {'=' if status else '<>'} :status ORDER BY created DESC, rowid DESC"
         + " LIMIT :most" * (not told_apart_here),
-        {"status": "running" if told_apart_here else status, "most": most},
+        {"status": "running" if told_apart_here else status or PRUNED, "most": most},
     )
     found: Iterator[dict[str, Any]] = (_summarised(db, row) for row in rows.fetchall())
     return list(islice((run for run in found if status in (None, run["status"])), most))

@@ -8,8 +8,8 @@ from ..errors import ChatBusy, RunBusy, RunConflict
 from ..events import CANCELLED, Predecessor, Recorded, RunEnded, RunStarted
 from . import codec
 from .engine import Sql
-from .holder import this_process
-from .store import checked_id, find, is_held, last_of_chat, row_of
+from .holder import is_dead, this_process
+from .store import PRUNED, checked_id, find, is_held, last_of_chat, places, row_of
 
 _ROWS_AT_ONCE = 200  # A statement can take only so many values.
 
@@ -25,11 +25,22 @@ class Lease(NamedTuple):
     is_queued: bool = False
 
 
-def claim(db: Sql, wanted: Lease, start: RunStarted | None) -> Lease | None:
+class LeaseLapsed(RunBusy):
+    """The run's lease has run out, but its holder may be alive."""
+
+
+def locked(db: Sql, run_id: str) -> Any:
+    """The run's row, if it has one. Until the commit, nobody else can change or create it."""
+    db.lock(f"run {checked_id(run_id)}")
+    if (run := find(db, run_id, to_change=True)) and run["status"] == PRUNED:
+        erase(db, [run_id])
+        return None
+    return run
+
+
+def claim(db: Sql, wanted: Lease, start: RunStarted | None, *, spares_lapsed: bool = False) -> Lease | None:
     """Take the run's lease; None if the run is over for good, and so needs none. With `start`, it may be new."""
-    run_id = checked_id(wanted.run_id)
-    db.lock(f"run {run_id}")
-    run = find(db, run_id, to_change=True)
+    run = locked(db, run_id := wanted.run_id)
     if start and not (run and (run["events"] or run["agent"] or is_held(db, run))):
         if start.chat and _last_of_idle_chat(db, start.chat) != start.after:
             raise ChatBusy(f"The chat {start.chat!r} has just had another send. Send again.")
@@ -45,6 +56,8 @@ def claim(db: Sql, wanted: Lease, start: RunStarted | None) -> Lease | None:
         return None
     if run["lease"] != wanted.token:
         _refuse_taken(db, run)
+        if spares_lapsed and run["holder"] and not is_dead(run["holder"]):
+            raise LeaseLapsed
     db.execute(
         "UPDATE runs SET holder = ?, lease = ?, held_until = ? WHERE id = ?",
         (this_process(), wanted.token, db.now + wanted.seconds, run_id),
@@ -110,11 +123,38 @@ def cancel(db: Sql, run_id: str, *, resumable: bool = True) -> None:
     release(db, lease)
 
 
+def cancel_workflows_run(db: Sql, run_id: str, *, only_once: bool = False) -> None:
+    """Cancel a run that was given to workers. If somebody holds it, ask them to stop, and raise `RunBusy`.
+
+    A workflow hears of its cancellation only when a worker is free. By then the journal may have recorded it, and
+    the run may have been resumed, so the workflow passes `only_once`.
+    """
+    if not locked(db, run_id) or (only_once and cancel_is_recorded(db, run_id)):
+        return
+    try:
+        cancel(db, run_id)
+    except RunBusy:
+        db.execute("UPDATE runs SET cancelled_lease = lease WHERE id = ?", (run_id,))
+        raise
+    db.execute("UPDATE runs SET cancel_is_recorded = TRUE WHERE id = ?", (run_id,))
+
+
+def cancel_is_recorded(db: Sql, run_id: str) -> bool:
+    """Whether the run has been cancelled since it was last given to workers."""
+    return bool(db.execute("SELECT 1 FROM runs WHERE id = ? AND cancel_is_recorded", (run_id,)).fetchone())
+
+
+def is_cancelled(db: Sql, lease: Lease) -> bool:
+    """Whether the holder of this lease has been asked to stop."""
+    query = "SELECT 1 FROM runs WHERE id = ? AND cancelled_lease = ?"
+    return bool(db.execute(query, (lease.run_id, lease.token)).fetchone())
+
+
 def _insert(db: Sql, table: str, rows: Sequence[tuple[Any, ...]], clause: str = "") -> None:
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         some = rows[first : first + _ROWS_AT_ONCE]
-        places = ", ".join([f"({', '.join('?' * len(some[0]))})"] * len(some))
-        db.execute(f"INSERT INTO {table} VALUES {places}{clause}", [value for row in some for value in row])
+        tuples = ", ".join([f"({places(some[0])})"] * len(some))
+        db.execute(f"INSERT INTO {table} VALUES {tuples}{clause}", [value for row in some for value in row])
 
 
 def _last_of_idle_chat(db: Sql, chat: str) -> Predecessor | None:
@@ -132,21 +172,12 @@ def clear_chat(db: Sql, chat: str) -> None:
     db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{chat[:150]} (cleared {uuid.uuid4().hex[:8]})", chat))
 
 
-def prune(db: Sql, age: float, *, unfinished: bool) -> int:
-    """Delete old runs. One that is in use stays, as does a chat any of whose sends stays."""
-
-    def stays(run: str) -> str:
-        followed = f"EXISTS (SELECT 1 FROM runs AS later WHERE later.chat = {run}.chat AND later.rowid > {run}.rowid)"
-        in_use = f"{run}.holder IS NOT NULL AND {run}.held_until > :now"
-        is_over = f"{run}.is_final OR {run}.status = 'cleared' OR {followed}"
-        return f"({run}.updated >= :before OR ({in_use}) OR NOT (:unfinished OR {is_over}))"
-
-    chats = f"SELECT send.chat FROM runs AS send WHERE {stays('send')} AND send.chat IS NOT NULL"
-    old = f"""SELECT id FROM runs WHERE NOT {stays("runs")}
-        AND (chat IS NULL OR chat IN (SELECT chat FROM runs EXCEPT {chats}))"""
-    values = {"before": db.now - age, "now": db.now, "unfinished": unfinished}
-    db.execute(f"{old} FOR UPDATE", values).fetchall()  # From here on, none of them is resumed or followed.
-    db.execute(f"DELETE FROM events WHERE run IN ({old})", values)
-    db.execute(f"DELETE FROM blob_uses WHERE run IN ({old})", values)
-    db.execute("DELETE FROM blobs WHERE NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.hash = blobs.hash)")
-    return int(db.execute(f"DELETE FROM runs WHERE id IN ({old})", values).rowcount)
+def erase(db: Sql, ids: Sequence[str]) -> None:
+    """Delete these runs, and the large values that no other run uses."""
+    used = db.execute(f"SELECT DISTINCT hash FROM blob_uses WHERE run IN ({places(ids)})", ids).fetchall()
+    for table, column in (("events", "run"), ("blob_uses", "run"), ("runs", "id")):
+        db.execute(f"DELETE FROM {table} WHERE {column} IN ({places(ids)})", ids)
+    unused = "NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.hash = blobs.hash)"
+    for first in range(0, len(used), _ROWS_AT_ONCE):
+        some = [row["hash"] for row in used[first : first + _ROWS_AT_ONCE]]
+        db.execute(f"DELETE FROM blobs WHERE hash IN ({places(some)}) AND {unused}", some)

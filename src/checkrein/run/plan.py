@@ -14,6 +14,7 @@ from ..events import ApprovalRequested, Origin, QuestionAsked
 from ..identity import identify
 from ..journal.address import Address
 from ..journal.origin import name_in_module
+from ..journal.project import recorded
 from ..providers.model import Model
 from ..redaction import Secrets
 from ..remote.gate import Gate
@@ -78,8 +79,13 @@ class Plan:
         self.journal = journal
         self.secrets.add(*getattr(journal, "secrets", ()))
 
+    @property
+    def origin_source(self) -> str | None:
+        """The agent's file or `module:attr`, if it has either."""
+        return self.source or name_in_module(self.module, self)
+
     def origin(self) -> Origin:
-        return Origin(self.source or name_in_module(self.module, self), os.getcwd(), self.model_given)
+        return Origin(*recorded(self.origin_source, os.getcwd(), self.journal), self.model_given)
 
     def with_sub_agents(self, path: str = "") -> Iterator[tuple[str, "Plan"]]:
         """This plan and those below it, each with the prefix that its servers have in this one's lock."""

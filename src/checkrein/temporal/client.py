@@ -33,6 +33,9 @@ from .following import Begun, RemoteStream
 from .names import name_of
 from .workflow import DEFAULT_QUEUE, LONGEST_SLEEP, AgentRun, Job, workflow_id
 
+_CANCEL_WAIT = 15
+"""Seconds for a holder to hear, for a call in flight to finish, and for servers to close."""
+
 
 class TemporalAgent(Generic[OutputT]):
     """`agent` is the one that the workers serve, or just its name. `server` is an address or a ready client."""
@@ -72,7 +75,7 @@ class TemporalAgent(Generic[OutputT]):
         self._secrets = self._agent._plan.secrets if self._agent else Secrets(map(key_from_environment, PROVIDERS))
         self._secrets.add(os.environ.get("TEMPORAL_API_KEY"), *getattr(self._journal, "secrets", ()))
         identity = self._agent._plan.identity | safeguards(self._agent._plan) if self._agent else {}
-        self._expected = {part: digest for part, digest in identity.items() if part != "root folder"}
+        self._expected = {part: digest for part, digest in identity.items() if not part.startswith("root folder")}
         """What the worker's agent must have in common with this one."""
 
     async def run(
@@ -120,19 +123,18 @@ class TemporalAgent(Generic[OutputT]):
         return self._stream(run_id, partial(self._begin, run_id, None))
 
     async def cancel(self, run_id: str) -> None:
-        """Stop a run. If a worker has it, this waits a little for the worker to hear, and then raises `RunBusy`."""
+        """Stop a run. If some process holds it, this waits for it to hear and stop, and then raises `RunBusy`."""
         workflow = await self._workflow(run_id)
         with explained(self._server), unless_gone():
             await workflow.cancel(rpc_timeout=TIMEOUT)
         async with open_database(self._journal, create=False) as database:
-            for tries_left in reversed(range(10 * TIMEOUT.seconds)):
+            for tries_left in reversed(range(10 * _CANCEL_WAIT)):
                 try:
-                    await database.write(partial(writes.cancel, run_id=run_id))
+                    await database.write(partial(writes.cancel_workflows_run, run_id=run_id))
                     break
                 except RunBusy as busy:
                     if not tries_left:
-                        advice = "A worker stops it once it hears; any other process has to be stopped itself."
-                        raise RunBusy(f"It is not cancelled yet. {busy} {advice}") from None
+                        raise RunBusy(f"It is not cancelled yet, but stops once its holder hears. {busy}") from None
                 await asyncio.sleep(0.1)
 
     cancel_sync = blocking(cancel)

@@ -12,6 +12,6 @@ def name_of(agent: Agent[Any]) -> str:
     """Its `name`, or else that of its file or its variable."""
     if name := agent.settings.name:
         return name
-    if source := agent._plan.origin().source:
+    if source := agent._plan.origin_source:
         return source.rpartition(":")[2] if is_python_name(source) else Path(source).stem
     raise SetupError("Workers know an agent by its name. Pass name= to Agent.")

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import os
+import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import AsyncExitStack
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
-from temporalio.worker import UnsandboxedWorkflowRunner, Worker
+from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
 from ..agent import Agent
 from ..errors import CheckreinError, RunBusy, SetupError, did_you_mean
@@ -26,6 +27,7 @@ from ..messages import NO_PROMPT
 from ..run.context import Run
 from ..run.loop import execute
 from ..run.plan import Plan
+from ..run.saving import on_worker
 from ..run.state import State
 from ..run.waits import HandedOver
 from .connection import connect, is_being_cancelled
@@ -38,6 +40,8 @@ T = TypeVar("T")
 log = logging.getLogger("checkrein")
 _BEAT = timedelta(seconds=2)  # A cancellation arrives in the reply to a heartbeat.
 _MOST_CRASHES = 3
+_POLLS = 2  # Each poll that a frozen worker left open is given a run, which is then lost for a heartbeat's timeout.
+_LAST_WAIT = 1.0
 
 
 async def serve(
@@ -61,10 +65,12 @@ async def serve(
             activities=[activities.submit, activities.advance, activities.cancel, activities.report],
             workflow_runner=UnsandboxedWorkflowRunner(),
             max_concurrent_activities=concurrency,
+            activity_task_poller_behavior=PollerBehaviorSimpleMaximum(_POLLS),
             max_heartbeat_throttle_interval=_BEAT,
             graceful_shutdown_timeout=timedelta(seconds=drain_seconds),
         )
         working = asyncio.create_task(worker.run())
+        stack.callback(asyncio.create_task(_keep_redacting(activities.served)).cancel)
         log.info("Serving %s on the task queue %s.", ", ".join(activities.served), task_queue)
         try:
             await asyncio.shield(working)
@@ -93,17 +99,38 @@ async def _opened(agents: Iterable[Agent[Any]], stack: AsyncExitStack) -> Mappin
     return served
 
 
+async def _keep_redacting(served: Mapping[str, tuple[Plan, Database]]) -> None:
+    """A submitter lacks the secrets that only workers have, and its prompt may wait long for a free one."""
+    statuses = ["queued", "cancelled", "failed"]  # The last two may have stopped while no worker was up.
+    while True:
+        try:
+            for name, (plan, database) in served.items():
+                while ids := await database.read(partial(submissions.unredacted, agent=name, statuses=statuses)):
+                    await asyncio.gather(*(_redact(plan, database, run_id) for run_id in ids))
+            statuses = ["queued"]
+        except CheckreinError as error:
+            log.warning("Queued prompts cannot be redacted. %s", error)
+        await asyncio.sleep(_BEAT.seconds)
+
+
+async def _redact(plan: Plan, database: Database, run_id: str) -> None:
+    await database.write(partial(submissions.redact, run_id=run_id, secrets=plan.secrets, model=plan.model.name))
+
+
 class _Activities:
     def __init__(self, served: Mapping[str, tuple[Plan, Database]]) -> None:
         self.served = served
         self.running: dict[Run, asyncio.Task[Any]] = {}
         self._draining = False
+        self._suspect: Run | None = None
 
     def drain(self, seconds: float) -> None:
         self._draining = True
         for run, task in self.running.items():
             run.family.handing_over = True
-            asyncio.get_running_loop().call_later(seconds, task.cancel)
+            # A cancelled call gets some seconds to finish, but it has had its time, and a second cancel interrupts it.
+            for delay in (seconds, seconds + _LAST_WAIT):
+                asyncio.get_running_loop().call_later(delay, task.cancel)
 
     @activity.defn(name=SUBMIT)
     async def submit(self, job: Job, prompt: str, context: dict[str, Any]) -> None:
@@ -116,7 +143,7 @@ class _Activities:
 
     @activity.defn(name=ADVANCE)
     async def advance(self, job: Job) -> str:
-        return await self._attempt(job, _advance)
+        return await self._attempt(job, self._advance)
 
     @activity.defn(name=CANCEL)
     async def cancel(self, job: Job) -> None:
@@ -135,6 +162,7 @@ class _Activities:
             plan, database = self.served[job.agent]
             run = Run(plan, NO_PROMPT, job.run_id)
             run.family.handing_over, run.family.private_sessions = self._draining, True
+            on_worker.set(True)
             return await self._with_heartbeats(run, work(run, database))
         except (HandedOver, asyncio.CancelledError):
             if _cancel_requested():
@@ -149,7 +177,8 @@ class _Activities:
             failure.result = run.result() if run.state.ended else None
         log.log(logging.INFO if isinstance(failure, RunBusy) else logging.ERROR, "%s: %s", job.run_id, failure)
         if isinstance(failure, SetupError):
-            for database in {database for _, database in self.served.values()}:
+            for plan, database in [self.served[job.agent]] if job.agent in self.served else self.served.values():
+                await _redact(plan, database, job.run_id)
                 await database.write(partial(submissions.refuse, run_id=job.run_id))
         raise as_failure(failure)
 
@@ -168,39 +197,62 @@ class _Activities:
         del self.running[run]
         return task.result()
 
+    async def _advance(self, run: Run, database: Database) -> str:
+        if await is_being_cancelled(activity.client().get_workflow_handle(activity.info().workflow_id or "")):
+            raise HandedOver  # This was scheduled first, and a heartbeat would bring the news after the first effects.
+        if not await database.read(partial(store.find, run_id=run.id)):
+            raise SetupError(
+                f"The worker's journal, {database.address}, has no run {run.id!r}. Give both the same journal."
+            )
+        if activity.info().attempt > 1:
+            await _outwait_holder(run, database)
+        state = await load(database, run.id)
+        if state.awaits_person:  # Looking adds nothing to the record, and does not keep anyone from deciding.
+            return "paused"
+        name, crashes = _deadliest_call(state)
+        if crashes >= _MOST_CRASHES and activity.info().attempt > _MOST_CRASHES:
+            raise CheckreinError(f"{_MOST_CRASHES} workers in a row have died during one call of {name}.")
+        if crashes >= _MOST_CRASHES - 1:
+            self._isolate(run)
+        result = await execute(run)
+        log.info("%s: %s", run.id, result.status)
+        return result.status
+
+    def _isolate(self, run: Run) -> None:
+        """Runs that have seen workers die make their last try one at a time, so that only the one at fault fails."""
+        other = self._suspect
+        if other and other in self.running and (not other.state.events or _deadliest_call(other.state)[1] > 1):
+            raise RunBusy(f"It waits for {other.id}, since either may be what has killed workers.")
+        self._suspect = run
+
 
 def _cancel_requested() -> bool:
     return bool((details := activity.cancellation_details()) and details.cancel_requested)
 
 
-async def _advance(run: Run, database: Database) -> str:
-    if await is_being_cancelled(activity.client().get_workflow_handle(activity.info().workflow_id or "")):
-        raise HandedOver  # This was scheduled first, and a heartbeat would bring the news after the first effects.
-    if not await database.read(partial(store.find, run_id=run.id)):
-        raise SetupError(
-            f"The worker's journal, {database.address}, has no run {run.id!r}. Give both the same journal."
-        )
-    state = await load(database, run.id)
-    if state.awaits_person:  # Looking adds nothing to the record, and does not keep anyone from deciding.
-        return "paused"
-    if activity.info().attempt > _MOST_CRASHES and (name := _deadly_tool(state)):
-        raise CheckreinError(f"{_MOST_CRASHES} workers in a row have died during one call of {name}.")
-    result = await execute(run)
-    log.info("%s: %s", run.id, result.status)
-    return result.status
+async def _outwait_holder(run: Run, database: Database) -> None:
+    """Wait here for a lost worker's lease to end. Given back to Temporal, the run could go to that worker again."""
+    give_up = time.monotonic() + run.plan.settings.lease_seconds
+    while time.monotonic() < give_up and not run.family.handing_over:
+        if not await database.read(lambda db: store.is_held(db, store.row_of(db, run.id))):
+            return
+        await asyncio.sleep(0.5)
 
 
-def _deadly_tool(state: State) -> str | None:
-    """Only an idempotent call is made again unasked, so only such a call can kill one worker after another."""
+def _deadliest_call(state: State) -> tuple[str, int]:
+    """The tool of the call that was begun most often with no result, and how often.
+
+    Only an idempotent call is made again unasked, so only such a call can kill one worker after another.
+    """
     happened = (event.innermost for event in reversed(state.events))
     latest = takewhile(lambda event: not isinstance(event, ModelResponded | ToolFinished | RunEnded), happened)
     tries = Counter((it.call_id, it.name) for it in latest if isinstance(it, ToolStarted) and it.idempotent)
-    return next((name for (_, name), count in tries.items() if count >= _MOST_CRASHES), None)
+    return next(((name, count) for (_, name), count in tries.most_common(1)), ("", 0))
 
 
 async def _record_cancellation(run: Run, database: Database) -> None:
-    if await database.read(partial(store.find, run_id=run.id)):
-        await database.write(partial(writes.cancel, run_id=run.id))
+    await _redact(run.plan, database, run.id)
+    await database.write(partial(writes.cancel_workflows_run, run_id=run.id, only_once=True))
 
 
 async def _report(run: Run, database: Database) -> Outcome | None:
