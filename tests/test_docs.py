@@ -94,7 +94,7 @@ def test_every_link_setting_and_event_is_in_the_docs():
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page
             assert linked.exists(), target
-            assert not anchor or re.search(f"^#+ `?{anchor.replace('-', '.')}`?$", linked.read_text(), re.I | re.M), (
+            assert not anchor or re.search(f"^#+ `?{anchor.replace('-', ',?.')}`?$", linked.read_text(), re.I | re.M), (
                 anchor
             )
 

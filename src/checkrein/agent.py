@@ -33,11 +33,12 @@ from .run.context import Run, visible
 from .run.for_whom import Context, acting_for
 from .run.gatekeeping import examine, refuse_denied
 from .run.loop import execute
-from .run.nesting import inherited_context, nested, run_blocking
+from .run.nesting import inherited_context, nested
 from .run.verdict import check_guardrails
 from .settings import Limits, Network, Settings
 from .skills import SkillPaths
 from .stream import Stream
+from .threads import run_blocking
 
 T = TypeVar("T")
 
@@ -315,6 +316,8 @@ class Agent(Generic[OutputT]):
 
     async def __aexit__(self, *_: object) -> None:
         loop = asyncio.get_running_loop()
+        if loop not in self._holds:  # A forked child is leaving its parent's block, and must close nothing.
+            return
         hold = self._holds[loop].pop()
         if not self._holds[loop]:
             del self._holds[loop]

@@ -24,10 +24,11 @@ from .result import OutputT, Result
 from .run.context import Run
 from .run.for_whom import Context, checked_context
 from .run.loop import execute
-from .run.nesting import inherited_context, run_blocking
+from .run.nesting import inherited_context
 from .run.plan import Plan
 from .run.state import State, fold
 from .stream import Stream
+from .threads import run_blocking
 
 
 class Chat(Generic[OutputT]):

@@ -54,10 +54,12 @@ def _identify(plan: "Plan", place: Callable[[str], str]) -> dict[str, str]:
     parts: dict[str, Any] = {
         "model": plan.model.name,
         "system prompt": with_folders(plan.system, place),
-        "set of tools": sorted([tool.name, tool.schema] for tool in plan.pool.local_tools().values()),
+        "set of tools": sorted(
+            [tool.name, getattr(tool.checker, "bare_schema", tool.schema)] for tool in plan.pool.local_tools().values()
+        ),
         "set of servers": sorted(server.name for server in plan.pool.servers),
         "set of sub-agents": {name: _identify(agent, place) for name, agent in plan.sub_agents.items()},
-        "way to finish": [plan.finishing.completion.mode, finishing and [finishing.name, finishing.schema]],
+        "way to finish": [plan.finishing.completion.mode, finishing and [finishing.name, plan.finishing.bare_schema]],
         "set of guardrails": [guard.rule.name for guard in plan.guards],
         "root folder": plan.root and place(plan.root),
     }

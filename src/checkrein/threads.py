@@ -14,10 +14,13 @@ from typing import Any, ParamSpec, TypeVar
 T = TypeVar("T")
 P = ParamSpec("P")
 
+_LAST_WAIT = 1.0  # Seconds for an interrupted call to be recorded.
+
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()
 _import_lock = threading.RLock()
 _here = threading.local()
+_blocked = contextvars.ContextVar[tuple[asyncio.AbstractEventLoop, ...]]("blocked", default=())
 
 
 def _forget_loops() -> None:
@@ -76,7 +79,7 @@ async def load_off_loop(load: Callable[[], T]) -> T:
 def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine from blocking code, even under a running loop, as in a notebook.
 
-    Ctrl-C cancels it and waits for its clean-up; a second Ctrl-C stops waiting.
+    Ctrl-C cancels it and waits for its clean-up; a second Ctrl-C interrupts that too.
     """
     loop = _background_loop()
     started: concurrent.futures.Future[asyncio.Task[T]] = concurrent.futures.Future()
@@ -87,14 +90,25 @@ def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
         task.add_done_callback(lambda _: finished.set())
         started.set_result(task)
 
-    loop.call_soon_threadsafe(start)
+    context = contextvars.copy_context()
+    with contextlib.suppress(RuntimeError):
+        context.run(_blocked.set, (*_blocked.get(), asyncio.get_running_loop()))
+    loop.call_soon_threadsafe(start, context=context)
     try:
         finished.wait()
     except BaseException:
-        loop.call_soon_threadsafe(lambda: started.result().cancel())
-        finished.wait()
+        for patience in (None, _LAST_WAIT):
+            loop.call_soon_threadsafe(lambda: started.result().cancel())
+            with contextlib.suppress(KeyboardInterrupt):
+                finished.wait(patience)
+                break
         raise
     return started.result().result()
+
+
+def is_blocked(loop: asyncio.AbstractEventLoop | None) -> bool:
+    """Whether that event loop is stopped in `run_blocking`, waiting for the code that asks."""
+    return loop in _blocked.get()
 
 
 def blocking(method: Callable[P, Coroutine[Any, Any, T]]) -> Callable[P, T]:

@@ -3,13 +3,12 @@
 import asyncio
 import sqlite3
 from contextlib import closing
-from functools import partial
 
 import pytest
 
 from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict, SetupError
 from checkrein.journal.database import open_database
-from checkrein.journal.writes import prune
+from checkrein.journal.pruning import prune
 
 
 def prompts(agent):
@@ -47,7 +46,7 @@ async def test_a_send_that_was_asked_again_is_not_resumed_and_does_not_keep_the_
     with pytest.raises(RunConflict, match="moved on to 'second'"):
         await agent.resume("first")
     async with open_database(agent._journal) as database:
-        assert await database.write(partial(prune, age=0, unfinished=False)) == 2
+        assert await prune(database, 0, unfinished=False) == 2
 
 
 def test_clearing_is_saved(journal):

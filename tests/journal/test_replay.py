@@ -1,10 +1,25 @@
 """A saved run as a test case."""
 
 import asyncio
+import json
+from typing import Annotated
 
 import pytest
 
-from checkrein import A2A, MCP, Agent, Judge, Length, Mock, ProviderError, ReplayMismatch, SetupError, tool
+from checkrein import (
+    A2A,
+    MCP,
+    Agent,
+    Judge,
+    Length,
+    Mock,
+    MockCall,
+    MockTurn,
+    ProviderError,
+    ReplayMismatch,
+    SetupError,
+    tool,
+)
 from tests.support.server import failure
 from tests.support.wire import DIALECTS, agent_on, says
 
@@ -136,3 +151,29 @@ async def test_a_run_that_paused_or_lost_its_provider_replays_up_to_there(journa
         await agent.resume("r")
     result = await replayed(agent, tmp_path)
     assert (result.status, result.reason) == ("failed", str(failed.value))
+
+
+async def test_a_cut_off_call_and_a_redacted_typed_answer_replay(add, sqlite_file, tmp_path):
+    def leak() -> str:
+        return "violet-teapot-7"
+
+    cut_off = MockTurn(calls=[MockCall("add", '{"a": 1')], finish="length")
+    script = Mock([cut_off, Mock.call("leak"), '["[redacted]"]', '["hidden"]'])
+    agent = Agent(script, tools=[add, leak], output=list[str], secrets=["violet-teapot-7"], journal=sqlite_file)
+    await agent.run("Go.", run_id="r")
+    assert (await replayed(agent, tmp_path)).output == ["hidden"]
+
+
+async def test_a_format_1_export_replays_though_defaults_and_annotated_text_have_changed(sqlite_file, tmp_path):
+    def agent(hint, **judge):
+        def pay(cents: hint) -> None: ...
+
+        return Agent(Mock(["Hi.", "PASS"]), tools=[pay], guardrails=[Judge("Polite?", **judge)], journal=sqlite_file)
+
+    await (then := agent(int, max_tokens=150, temperature=0)).run("Go.", run_id="r")
+    then.export("r", file := tmp_path / "run.json")
+    now = agent(Annotated[int, "In cents."])
+    with pytest.raises(ReplayMismatch):
+        await now.replay(file)
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"version": 1}))
+    assert (await now.replay(file)).output == "Hi."

@@ -119,8 +119,8 @@ def replay(file: Path, agent: str | None) -> None:
     from .loading import lacks_a_model
     from .view import print_answer
 
-    events = read_recording(file)
-    started = fold(events[:1]).started
+    recording = read_recording(file)
+    started = fold(recording.events[:1]).started
     origin = started.origin
     if not agent and origin and origin.source:
         found = locate(origin, file, is_export=True)
@@ -131,7 +131,7 @@ def replay(file: Path, agent: str | None) -> None:
     offline.set(True)
     if origin and not origin.model and agent and lacks_a_model(Path(agent)):
         origin = replace(origin, model=started.model)  # A key chose it, and there is none here.
-    result = run_blocking(replay(agent_of(origin, agent, None)._plan, events))
+    result = run_blocking(replay(agent_of(origin, agent, None)._plan, recording))
     print(f"Every request matches the recording, and the run ends as {result.status}.", file=sys.stderr)
     if result.ok:
         print_answer(result)

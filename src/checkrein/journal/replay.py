@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -66,7 +66,12 @@ def _without_folders(system: str | None) -> str | None:
     return with_folders(system, lambda folder: PureWindowsPath(folder).name)  # It splits at either kind of slash.
 
 
-def read_recording(path: Path) -> list[e.Recorded]:
+class Recording(NamedTuple):
+    events: list[e.Recorded]
+    version: object
+
+
+def read_recording(path: Path) -> Recording:
     data = read_json(path, LARGEST_RECORDING)
     if isinstance(data, dict) and isinstance(version := data.get("version"), int) and version > FORMAT_VERSION:
         raise SetupError(f"{path} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
@@ -76,7 +81,7 @@ def read_recording(path: Path) -> list[e.Recorded]:
             for tool in tape.server_tools.values():
                 Schema(tool.schema)
         if isinstance(events[0], e.RunStarted):
-            return events
+            return Recording(events, data.get("version"))
         cause = "it does not begin with RunStarted"
     except KeyError as error:
         cause = f"{error} is missing"
@@ -85,12 +90,13 @@ def read_recording(path: Path) -> list[e.Recorded]:
     raise SetupError(f"{path} is not a run that `checkrein export` wrote: {cause}.")
 
 
-async def replay(plan: Plan, events: Sequence[e.Recorded]) -> Result[Any]:
-    recorded = fold(events)
-    started, stand_in = recorded.started, _StandIn(recorded)
+async def replay(plan: Plan, recording: Recording) -> Result[Any]:
+    recorded = fold(recording.events)
+    started, stand_in = recorded.started, _StandIn(recorded, recording.version == 1)
     run = Run(plan, started.prompt, started.run_id, context=started.context)
     run.start = msgspec.structs.replace(run.start, history=started.history)
     run.state, run.family.stand_in = fold([], history=started.history), stand_in
+    run.state.redacted = recorded.redacted  # The recording holds only the marks, so nothing is redacted anew.
     result = await execute(run)
     if unasked := sum(len(tape.exchanges) for tape in stand_in.tapes.values()):
         raise _mismatch(f"The run ended as {result.status!r} with {unasked} recorded requests not made.", result)
@@ -149,7 +155,8 @@ class _RanOut(Exception):
 
 
 class _StandIn:
-    def __init__(self, recorded: State) -> None:
+    def __init__(self, recorded: State, is_format_1: bool = False) -> None:
+        self._is_format_1 = is_format_1
         self.tapes = {state.started.run_id: _Tape(state) for state in recorded.with_descendants()}
 
     def decision(self, run: Run, call_id: str) -> e.ApprovalDecided | e.QuestionAnswered | None:
@@ -166,7 +173,7 @@ class _StandIn:
         tools = {**run.plan.pool.local_tools(), **{tool.name: tool for tool in _server_tools(run.plan, tape)}}
         played = {name: _played(tool, tape) for name, tool in tools.items()}
         try:
-            yield Connections(_RecordedModel(run, tape), played)
+            yield Connections(_RecordedModel(run, tape, self._is_format_1), played)
         except _RanOut:
             _stop_as_recorded(run, tape.state)
 
@@ -257,9 +264,10 @@ async def _recorded_result(tape: _Tape) -> Returned:
 
 
 class _RecordedModel:
-    def __init__(self, run: Run, tape: _Tape) -> None:
+    def __init__(self, run: Run, tape: _Tape, is_format_1: bool) -> None:
         self._run = run
         self._tape = tape
+        self._is_format_1 = is_format_1
 
     async def respond(self, request: Request, reply: Reply) -> None:
         run, number = self._run, self._run.state.turns + 1
@@ -272,7 +280,7 @@ class _RecordedModel:
         now = run.plan.secrets.scrub(describe_request(run, request))
         withheld = self._tape.server_tools.keys() - {tool.name for tool in then.prepared.tools}
         sides = [_comparable(then.prepared, then.messages, withheld), _comparable(now, request.messages, withheld)]
-        if not alike(*sides):
+        if not (alike(*sides) or (self._is_format_1 and alike(*_as_in_format_1(run.plan, *sides)))):
             raise ReplayMismatch(
                 f"Request {number} of the run {run.id} differs from the recorded one.\n{_diff(*sides)}"
             )
@@ -280,6 +288,8 @@ class _RecordedModel:
         if isinstance(then.ending, e.RequestRetried):
             raise ProviderError(then.ending.reason, kind=then.ending.kind)
         reply.finish, reply.recorded = then.ending.finish, then.ending.message
+        if then.ending.cut_in_call:
+            reply.open("call")
 
 
 def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withheld: set[str]) -> dict[str, Any]:
@@ -290,6 +300,16 @@ def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withhe
     }
     system = _without_folders(prepared.system) or ""
     return {**prepared.settings, "system": system.split("\n"), "tools": tools, "messages": messages}
+
+
+def _as_in_format_1(plan: Plan, then: dict[str, Any], now: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Format 1 had other defaults, and sent no text from `Annotated`. Neither is a change to the user's agent."""
+    unset = {name: now[name] for name in ("max_tokens", "temperature") if getattr(plan.settings, name) is None}
+    bare = {name: getattr(tool.checker, "bare_schema", tool.schema) for name, tool in plan.pool.local_tools().items()}
+    if plan.finishing.tool:
+        bare[plan.finishing.tool.name] = plan.finishing.bare_schema
+    tools = {name: tool | {"schema": bare.get(name, tool["schema"])} for name, tool in now["tools"].items()}
+    return then | unset, now | {"tools": tools}
 
 
 def _diff(then: dict[str, Any], now: dict[str, Any]) -> str:

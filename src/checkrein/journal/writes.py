@@ -117,7 +117,7 @@ def cancel(db: Sql, run_id: str, *, resumable: bool = True) -> None:
         return
     if not lease.events:
         db.execute("UPDATE runs SET status = 'cancelled' WHERE id = ?", (run_id,))
-    elif row_of(db, run_id)["status"] in ("running", "paused"):
+    elif row_of(db, run_id)["status"] in ("running", "paused") or not resumable:
         ending = RunEnded("cancelled", CANCELLED, resumable=resumable)
         lease = append(db, lease, [ending], {"status": "cancelled", "is_final": not resumable})
     release(db, lease)

@@ -11,9 +11,9 @@ from ..events import Limit, ModelRequested, Status
 from ..messages import Media, Part, ToolResult
 from ..providers.model import Model, Request
 from ..settings import DEFAULT_MAX_TOKENS, REQUESTS_PER_TURN
+from ..threads import is_blocked
 from .context import Run
 from .ledger import Baseline
-from .nesting import is_blocked
 from .plan import Plan
 
 LIMIT_STATUSES: dict[Limit, Status] = {

@@ -33,11 +33,12 @@ from ..messages import Media, Message, Prompt, ToolCall, user_message
 from ..providers.model import Thread
 from ..redaction import holds_mark
 from ..result import Result
+from ..threads import is_blocked
 from ..tools.base import Tool
 from .cancellation import Grace
 from .conversation import PAGER
 from .for_whom import Context, checked_context
-from .nesting import Scope, is_blocked
+from .nesting import Scope
 from .plan import SPAWN, Plan
 from .pool import Connections
 from .state import State

@@ -2,34 +2,18 @@
 
 import asyncio
 import concurrent.futures
-from collections.abc import Coroutine, Iterator
+import os
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from contextvars import ContextVar, copy_context
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, Self
 
-from .. import threads
 from ..errors import CheckreinError
 
 if TYPE_CHECKING:
     from .context import Run
 
-T = TypeVar("T")
-
 _current: ContextVar["Scope | None"] = ContextVar("scope", default=None)
-blocked_loops: ContextVar[tuple[asyncio.AbstractEventLoop, ...]] = ContextVar("blocked_loops", default=())
-
-
-def is_blocked(loop: asyncio.AbstractEventLoop | None) -> bool:
-    """Whether that event loop is stopped in a blocking call that waits for the code that asks."""
-    return loop in blocked_loops.get()
-
-
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
-    """Run a coroutine from blocking code, and let it know of any event loop that this stops."""
-    context = copy_context()
-    with suppress(RuntimeError):
-        context.run(blocked_loops.set, (*blocked_loops.get(), asyncio.get_running_loop()))
-    return context.run(threads.run_blocking, coroutine)
 
 
 class Scope:
@@ -38,6 +22,7 @@ class Scope:
     def __init__(self, run: "Run") -> None:
         self.run = run
         self.is_recording = True
+        self._pid = os.getpid()
         self._is_open = True
         self._was_interrupted = False
         self._running: dict[concurrent.futures.Future[None], asyncio.Task[Any]] = {}
@@ -89,10 +74,15 @@ class Scope:
             done.set_result(None)
 
 
+def _scope_here() -> Scope | None:
+    """A process that is forked inside a tool has only a dead copy of the run."""
+    return scope if (scope := _current.get()) and scope._pid == os.getpid() else None
+
+
 @contextmanager
 def nested(run: "Run") -> Iterator[None]:
     """Around a run. If another run's tool or guardrail is starting it, it joins that run."""
-    if run.parent or (scope := _current.get()) is None:
+    if run.parent or (scope := _scope_here()) is None:
         yield
     else:
         with scope._joined_by(run):
@@ -101,5 +91,5 @@ def nested(run: "Run") -> Iterator[None]:
 
 def inherited_context() -> dict[str, Any] | None:
     """The context of the run whose tool or guardrail is asking, if one is."""
-    scope = _current.get()
+    scope = _scope_here()
     return scope.run.lineage[-1].state.started.context if scope and scope._is_open else None
