@@ -12,7 +12,7 @@ from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, Config
 from pydantic.json_schema import SkipJsonSchema
 from typing_extensions import Doc, TypeAliasType
 
-from checkrein import Agent, Mock, ToolError
+from checkrein import Agent, Mock, ToolError, tool
 from checkrein.answer.completion import Completion
 from checkrein.answer.finishing import Finishing
 from checkrein.answer.output import OutputType
@@ -238,7 +238,7 @@ async def test_the_text_in_annotated_describes_parameters_and_fields(hint, text)
     ]
     for output in outputs:
         tools = await Agent("mock", tools=[pay], output=output).offered_tools()
-        assert [tool.schema["properties"]["amount"].get("description") for tool in tools] == [text, text]
+        assert [one.schema["properties"]["amount"].get("description") for one in tools] == [text, text]
 
 
 async def test_the_text_in_annotated_describes_a_whole_output():
@@ -254,6 +254,19 @@ def test_a_bare_schema_is_that_of_the_type_without_its_text(wrap):
         pay.__annotations__ = {"amount": hint}
         return function_tool(pay), Finishing(Completion(), OutputType(hint))
 
-    (tool, finishing), (plain_tool, plain_finishing) = schemas(wrap(Cents)), schemas(wrap(int))
-    assert tool.checker.bare_schema == plain_tool.schema != tool.schema
+    (described, finishing), (plain_tool, plain_finishing) = schemas(wrap(Cents)), schemas(wrap(int))
+    assert described.checker.bare_schema == plain_tool.schema != described.schema
     assert finishing.bare_schema == plain_finishing.tool.schema != finishing.tool.schema
+
+
+async def test_a_run_that_was_saved_without_the_text_in_annotated_resumes_with_it(tmp_path):
+    def agent(hint, *replies):
+        def pay(amount): ...
+
+        pay.__annotations__ = {"amount": hint}
+        return Agent(Mock(replies), tools=[tool(pay, ask=True)], output=hint, journal=tmp_path / "runs.db")
+
+    replies = Mock.call("pay", amount=5), "5"
+    paused = await agent(int, *replies).run("Go.")
+    await agent(Cents, *replies).approve(paused.run_id)
+    assert (await agent(Cents, *replies).resume(paused.run_id)).output == 5
