@@ -50,7 +50,7 @@ class Owned(Generic[T]):
 
     async def close(self) -> None:
         """Leave the context. If the caller is cancelled, the owner still finishes."""
-        if not self._opened.done() and not self._stop.is_set():
+        if not (self._opened.done() or self._stop.is_set() or self._owner.cancelling()):
             self._owner.cancel()
         self._stop.set()
         await asyncio.wait([self._owner])

@@ -50,7 +50,7 @@ def conformance(*arguments):
 
 def test_the_published_score_counts_every_scenario():
     assert set(re.findall(r"^  - (\S+)", conformance("list", "--client").stdout, re.M)) == {*PASSED, *FAILED}
-    assert f"{len(PASSED)} of the {len(PASSED | FAILED)} client scenarios" in (ROOT / "docs" / "tools.md").read_text()
+    assert f"{len(PASSED)} of the {len(PASSED | FAILED)} client scenarios" in (ROOT / "docs" / "servers.md").read_text()
 
 
 @pytest.mark.parametrize(("scenario", "error"), (PASSED | FAILED).items(), ids=list(PASSED | FAILED))

@@ -8,6 +8,7 @@
 import asyncio
 import gc
 import json
+import logging
 import os
 import re
 import resource
@@ -31,7 +32,7 @@ SCENARIOS = {
     "500": ("double", "{twice}"),
     "cut": ("double", "{twice}"),
     "malformed": ("double", "The call was not made"),
-    "raises": ("explode", "ValueError: {n}"),
+    "raises": ("explode", "ValueError"),
     "times_out": ("dawdle", "timed out"),
     "blocks": ("block", "timed out"),
     "mcp": ("echo", "{n}"),
@@ -186,4 +187,5 @@ async def soak(url, runs, journal, mcp):
 
 
 if __name__ == "__main__":
+    logging.getLogger("checkrein").addHandler(logging.NullHandler())  # The faults are meant, and are logged.
     print(json.dumps(asyncio.run({"crowd": crowd, "soak": soak}[sys.argv[1]](**json.loads(sys.argv[2])))))

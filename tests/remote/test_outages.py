@@ -1,7 +1,8 @@
 """Failures that may pass, and whose failures they are."""
 
 import asyncio
-from contextvars import ContextVar
+from contextlib import AsyncExitStack
+from contextvars import Context, ContextVar
 from types import SimpleNamespace
 
 import httpx2
@@ -120,5 +121,7 @@ async def test_evidence_belongs_to_the_credential_that_got_it(kind, auth, remote
 
     customers = ["bad", "good", "worse", "good"]
     assert [await run_as(who) for who in customers] == [False, True, False, True]
-    assert await asyncio.gather(*map(run_as, customers)) == [False, True, False, True]
+    async with AsyncExitStack() as block:
+        await asyncio.create_task(block.enter_async_context(agent), context=Context())  # No token is set there.
+        assert await asyncio.gather(*map(run_as, customers)) == [False, True, False, True]
     assert remote.calls == 4

@@ -122,6 +122,12 @@ async def test_a_call_has_a_deadline_and_a_stuck_server_is_stopped(scripted):
     assert not is_running(*mcp.logged("pid"))
 
 
+async def test_a_server_that_stays_stuck_after_a_deadline_is_replaced(scripted):
+    mcp, echo = scripted(), Mock.call("echo", text="back")
+    results = await make_calls([MCP(mcp.command, allow="*", timeout=4)], Mock.call("hang"), echo, echo)
+    assert ([result.outcome for result in results], len(mcp.logged("pid"))) == (["unknown", "not_run", "ok"], 2)
+
+
 @pytest.mark.parametrize(
     ("command", "options", "words"),
     [

@@ -62,7 +62,7 @@ async def test_everything_gives_text_images_links_and_resources(everything):
     assert "is 3" in total.text
     assert image.media[0].data.startswith(b"\x89PNG")
     assert "demo://" in links.text
-    assert blob.media[0].name.startswith("demo://")
+    assert (blob.media, "[Resource demo://" in blob.text) == ((), True)  # Its blob is text/plain.
 
 
 @pytest.mark.parametrize("provider", DIALECTS)

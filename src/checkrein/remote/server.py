@@ -4,11 +4,12 @@ import hashlib
 import uuid
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import Any
 
 from ..errors import SetupError
 from ..preflight import Observation, Target
+from ..preflight.causes import causes_of
 from ..redaction import Secrets
 from ..tasks import current_context
 from ..tools.a2a.settings import A2ASettings
@@ -46,16 +47,16 @@ class Server:
         return uuid.uuid4().hex  # There is no telling whom another kind of auth signs for.
 
     async def needs_a_run(self) -> bool:
-        """Whether this is outside any run, and the `auth` function reads the run context or an unset variable."""
-        if not (self.is_personal and self.target) or current_context.get() is not None:
+        """Whether this is outside any run, and `auth` reads the run context or an unset context variable."""
+        if not (self.is_personal and self.target and self.target.auth) or current_context.get() is not None:
             return False
-        from .http import TokenAuth
+        import httpx2
 
         try:
-            if isinstance(auth := self.target.auth, TokenAuth):
-                await auth.header()
+            async with aclosing(self.target.auth.async_auth_flow(httpx2.Request("POST", self.target.url))) as flow:
+                await anext(flow)  # The request is signed, and never sent.
         except Exception as error:
-            return isinstance(error, SetupError) or type(error) is LookupError
+            return any(type(cause) in (SetupError, LookupError) for cause in causes_of(error))
         return False
 
     def trust(self, observation: Observation) -> None:

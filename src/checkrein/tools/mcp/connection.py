@@ -68,7 +68,8 @@ class MCPConnection:
         except CheckreinError:
             raise
         except Exception as error:
-            if earlier and not self.credential and may_pass(error):
+            if earlier and not self.credential and (may_pass(error) or isinstance(error, TimeoutError)):
+                earlier.note_failure(error)
                 return earlier  # The outage may be over by the first call, which lists the tools again.
             timed_out = isinstance(error, TimeoutError) and server.start_timeout
             reason = f"no answer within start_timeout ({server.start_timeout:g} s)" if timed_out else describe(error)
@@ -91,6 +92,7 @@ class MCPConnection:
             async with asyncio.timeout(self._settings.timeout):
                 self._compare(await self._list(self._settings.timeout))
         except Exception as error:
+            self._link.note_failure(error)
             # Other errors may quote the server, and the model must hear only our words here.
             ours = next((it for it in causes_of(error) if isinstance(it, Refused | HttpFailure)), None)
             raise CallNotSent(
@@ -138,12 +140,15 @@ class MCPConnection:
         if name in self._changed:
             return Returned("The call was not made: the tool's definition has changed.", "not_run")
         send = partial(call_tool, link.client, name, arguments, {"checkrein/idempotencyKey": idempotency_key()})
+        link.calls_in_flight += 1
         try:
             return await detached(backoff.retry(send, has_effects=True))
         except Exception as error:
             link.note_failure(error)
             if not isinstance(error, SessionNotFoundError):
                 return await _failure(error, link)
+        finally:
+            link.calls_in_flight -= 1
         if may_resend:  # The server did not act, so a new session may carry the same call.
             return await self._call(name, arguments, may_resend=False)
         raise CallNotSent("Its server keeps losing its session.")

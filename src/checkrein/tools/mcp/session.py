@@ -42,27 +42,34 @@ class Link:
         self.transport = ServerEndpoint(server) if settings.url else ServerProcess(settings)
         self.instructions = ""
         self.changes_announced = 0
+        self.calls_in_flight = 0
         self.is_lost = False
         self._listing = Listing()
         self._unasked = 0
         # The handshake, the event stream and the goodbye are all signed in this context.
-        self.owned = Owned(self._open(), contextvars.Context() if settings.shared else _callers_variables())
+        variables = contextvars.Context() if settings.shared else _callers_variables()
+        self.owned = Owned(self._open(), variables)
+        # Callers keep this deadline. A timeout in the owner could cancel it twice, and cut its clean-up short.
+        self.open_by = asyncio.get_running_loop().time() + settings.start_timeout if settings.start_timeout else None
 
     @property
     def is_usable(self) -> bool:
-        return not (self.is_lost or self.owned.is_over or self.transport.has_exited)
+        is_late = self.open_by is not None and self.open_by <= asyncio.get_running_loop().time()
+        return not (self.is_lost or is_late or self.owned.is_over or self.transport.has_exited)
 
     @asynccontextmanager
     async def _open(self) -> AsyncIterator[None]:
-        async with Client(
+        client = Client(
             self.transport.open(),
             cache=None,
             message_handler=self._hear,
             middleware=[self._listing.middleware, keep_raw_result],
             validate_tool_results=False,  # A result that misfits its schema is still what the tool did and said.
-        ) as self.client:
-            self.instructions = self.client.instructions or ""
-            self.catalog = Catalog(await self._listing.tools(self.client))
+        )
+        async with client as self.client:
+            self.instructions = client.instructions or ""
+            self.catalog = Catalog(await self._listing.tools(client))
+            self.open_by = None
             yield
 
     async def list_tools(self) -> None:
@@ -83,8 +90,10 @@ class Link:
                 self.instructions = str((await detached(session.send_discover(version))).get("instructions") or "")
 
     def note_failure(self, error: Exception) -> None:
-        has_exited = isinstance(error, ConnectionClosedError) and isinstance(self.transport, ServerProcess)
-        self.is_lost |= has_exited or isinstance(error, SessionNotFoundError)
+        """A process that is silent with no call to work on is stuck, and would fail every later run too."""
+        is_stuck = isinstance(error, TimeoutError) and not self.calls_in_flight
+        is_gone = (is_stuck or isinstance(error, ConnectionClosedError)) and isinstance(self.transport, ServerProcess)
+        self.is_lost |= is_gone or isinstance(error, SessionNotFoundError)
 
     async def _hear(self, message: object) -> None:
         self.changes_announced += isinstance(message, types.ToolListChangedNotification)
@@ -119,17 +128,19 @@ class MCPSession:
     async def live(self) -> Link:
         """A link that is open. Callers try in turn, so that none is given the failure of another's credentials."""
         async with self._opening:
-            if self.link and self.link.is_usable:
-                return self.link
-            await self.close()
-            link = self.link = Link(self._server, self._settings)
+            if not (self.link and self.link.is_usable):
+                await self.close()
+                self.link = Link(self._server, self._settings)
+            if (link := self.link) is self.working:
+                return link
             try:
-                async with asyncio.timeout(self._settings.start_timeout):
+                async with asyncio.timeout_at(link.open_by):
                     await link.owned.get()
-            except BaseException as error:
-                await link.owned.close()
-                if isinstance(error, ExceptionGroup):
-                    raise (cause := root_cause(error)) from cause.__cause__
+            except ExceptionGroup as errors:
+                raise (cause := root_cause(errors)) from cause.__cause__
+            except asyncio.CancelledError:
+                # The next caller may take over a handshake, unless it was signed for this one.
+                link.is_lost |= self._server.is_personal and not self._settings.shared
                 raise
             if self.working:
                 _log.warning("The session with the MCP server %r was lost, with its state.", self._server.name)
