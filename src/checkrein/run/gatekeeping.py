@@ -115,7 +115,7 @@ async def connect(run: Run) -> AsyncIterator[Connections]:
 
 def _lasting_owner(run: Run) -> Owner | None:
     """The chat or the `with agent:` block that keeps this run's sessions after it ends."""
-    block = None if run.family.private_sessions else run.plan.pool.block
+    block = None if any(one.family.private_sessions for one in run.payers) else run.plan.pool.block
     if run.family.chat is None:
         return block
     return owner_for(run.family.chat, unless=block)
