@@ -120,6 +120,8 @@ class RequestPrepared(Recorded, frozen=True):
     system: str | None
     tools: tuple[OfferedTool, ...]
     settings: dict[str, Any]
+    instructions: dict[str, str] = field(default_factory=dict)
+    """What each server said about its tools. `system` holds it too."""
 
 
 class ModelRequested(Recorded, frozen=True):

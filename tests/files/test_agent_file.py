@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from checkrein import Agent, SetupError
+from checkrein import Agent, ServerError, SetupError
 from tests.support.calling import finished
 from tests.support.wire import says
 
@@ -153,3 +153,9 @@ async def test_every_part_of_an_answer_can_be_set_in_a_file_with_paths_from_its_
     result = await agent.run("Go.")
     assert (result.status, result.output, result.retry_count) == ("high_confidence", {"n": 7}, 1)
     assert [tool.name for tool in await agent.offered_tools()] == ["read", "complete"]
+
+
+def test_a_windows_path_in_a_command_keeps_its_backslashes(tmp_path):
+    (file := tmp_path / "agent.yaml").write_text("model: mock\nmcp:\n  a: {command: 'C:\\tools\\srv.exe -v', allow: x}")
+    with pytest.raises(ServerError, match=r"C:\\+tools\\+srv.exe"):
+        Agent.from_file(file).offered_tools_sync()

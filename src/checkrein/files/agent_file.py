@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -19,7 +18,7 @@ from ..providers.table import canonical_provider
 from ..remote.lock import FILE_NAME
 from ..settings import Settings
 from ..tools.a2a.settings import A2ASettings
-from ..tools.mcp.settings import MCPSettings
+from ..tools.mcp.settings import MCPSettings, command_words
 from ..validation import Names, Options, explain, setting_name, shorthand
 from .document import Document, read_data
 
@@ -166,7 +165,7 @@ def _expand(value: Any, location: Location, document: Document, secrets: list[st
     """Fill in `${NAME}` and `${NAME:-default}`, and collect the credentials among the values."""
     if isinstance(value, str) and setting_name(location[-1]) == "command" and len(location) == 3:
         with suppress(ValueError):  # Validation reports it.
-            value = shlex.split(value)  # First, so that a variable's value stays one word.
+            value = command_words(value)  # First, so that a variable's value stays one word.
     if isinstance(value, dict):
         return {key: _expand(item, (*location, key), document, secrets) for key, item in value.items()}
     if isinstance(value, list):

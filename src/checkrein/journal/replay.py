@@ -172,8 +172,9 @@ class _StandIn:
         tape = self._tape(run)
         tools = {**run.plan.pool.local_tools(), **{tool.name: tool for tool in _server_tools(run.plan, tape)}}
         played = {name: _played(tool, tape) for name, tool in tools.items()}
+        instructions = tape.state.prepared.instructions if tape.state.prepared else {}
         try:
-            yield Connections(_RecordedModel(run, tape, self._is_format_1), played)
+            yield Connections(_RecordedModel(run, tape, self._is_format_1), played, (), instructions)
         except _RanOut:
             _stop_as_recorded(run, tape.state)
 

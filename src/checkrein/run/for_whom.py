@@ -24,8 +24,8 @@ def checked_context(context: Context, secrets: Secrets) -> dict[str, Any]:
     for name, value in plain.items():
         if secrets.scrub([name, value]) != [name, value]:  # A resumed run would act for "[redacted]".
             raise SetupError(
-                f"context[{secrets.redact(name)!r}] holds one of the agent's secrets, such as a key or the value of a "
-                "server's header. Those are never recorded, and the context is. Give an id in its place."
+                f"context[{secrets.redact(name)!r}] holds one of the agent's secrets, such as a key or a "
+                "token. Those are never recorded, and the context is. Give an id in its place."
             )
     return plain
 

@@ -11,7 +11,6 @@ from ..remote.chats import owner_for
 from ..remote.connection import ServerConnection
 from ..remote.definitions import canonical_schema
 from ..remote.gate import Finding, Visit
-from ..remote.instructions import instructions_in
 from ..remote.lock import Offer
 from ..remote.server import Server
 from ..remote.sessions import Claim, Owner
@@ -157,7 +156,7 @@ def withhold_changed_since_saved(run: Run, tools: dict[str, Tool]) -> None:
 def _instructions(run: Run, offers: dict[str, Offer]) -> dict[str, str]:
     """The servers' instructions. A resumed run keeps those that it was shown."""
     if prepared := run.state.prepared:
-        return instructions_in(prepared.system, offers)
+        return prepared.instructions
     return {name: offer.instructions for name, offer in offers.items() if offer.instructions}
 
 

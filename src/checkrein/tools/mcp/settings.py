@@ -25,7 +25,7 @@ _WINDOWS_PATH = re.compile(r"\b[A-Za-z]:\\(?!\")|[\w.%]\\[\w.]")  # A shell woul
 _LAUNCHERS = re.compile(r"(uvx?|npx|pipx|bunx|node|python[\d.]*|docker|run|tool)(\.exe|\.cmd)?|-.*")
 
 
-def _words(command: Any) -> Any:
+def command_words(command: Any) -> Any:
     if isinstance(command, str):
         words = shlex.shlex(command, posix=True)
         words.whitespace_split, words.commenters = True, ""
@@ -90,7 +90,9 @@ class OAuth(Options):
 class MCPSettings(ServerSettings):
     """An MCP server: either a `command` to start, or a `url` to reach."""
 
-    command: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(_words, str | list[str])] | None = None
+    command: Annotated[tuple[str, ...], Field(min_length=1), BeforeValidator(command_words, str | list[str])] | None = (
+        None
+    )
     """The program and its arguments. No shell reads them."""
     allow: Names = ()
     """The tools to offer, or "*" for all."""
