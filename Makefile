@@ -50,7 +50,7 @@ bench-cluster: $(VENV)/.dev $(TEMPORAL)
 	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/python -m bench.cluster
 
 schema: $(VENV)/.runtime
-	$(BIN)/python -m checkrein.files.editor_schema > src/checkrein/files/agent.schema.json
+	$(BIN)/python -m checkrein.config.editor_schema > src/checkrein/config/agent.schema.json
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
@@ -82,7 +82,7 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 
 .cache/model.gguf: | $(BIN)/uv
 	mkdir -p .cache
-	$(BIN)/uv run --script tests/model/smollm_gguf.py HuggingFaceTB/SmolLM2-1.7B-Instruct $@.part
+	$(BIN)/uv run --script tests/real_model/smollm_gguf.py HuggingFaceTB/SmolLM2-1.7B-Instruct $@.part
 	mv $@.part $@
 
 # Without Node, the tests of the two npm servers skip.

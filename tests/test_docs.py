@@ -12,7 +12,7 @@ import pytest
 
 import checkrein
 from checkrein import Agent
-from checkrein.agent import AgentOptions
+from checkrein.loop.settings import AgentSettings
 from tests.support.cluster import temporal_server
 from tests.support.needs import ROOT, require
 from tests.support.processes import BIN
@@ -89,7 +89,7 @@ def test_every_link_setting_and_event_is_in_the_docs():
         for name in checkrein.__all__
         if checkrein.Event in getattr(getattr(checkrein, name), "__mro__", [None])[1:]
     ]
-    assert [name for name in (*AgentOptions.__optional_keys__, *events) if f"`{name}`" not in text] == []
+    assert [name for name in (*AgentSettings.model_fields, *events) if f"`{name}`" not in text] == []
     for page in PAGES:
         for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
             linked = page.parent / target if target else page

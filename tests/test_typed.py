@@ -14,8 +14,8 @@ from typing_extensions import Doc, TypeAliasType
 
 from checkrein import Agent, Mock, ToolError, tool
 from checkrein.answer.completion import Completion
-from checkrein.answer.finishing import Finishing
 from checkrein.answer.output import OutputType
+from checkrein.answer.output_tool import OutputTool
 from checkrein.tools.function import function_tool
 from tests.support.calling import make_calls
 
@@ -252,7 +252,7 @@ def test_a_bare_schema_is_that_of_the_type_without_its_text(wrap):
         def pay(amount): ...
 
         pay.__annotations__ = {"amount": hint}
-        return function_tool(pay), Finishing(Completion(), OutputType(hint))
+        return function_tool(pay), OutputTool(Completion(), OutputType(hint))
 
     (described, finishing), (plain_tool, plain_finishing) = schemas(wrap(Cents)), schemas(wrap(int))
     assert described.checker.bare_schema == plain_tool.schema != described.schema

@@ -1,160 +1,94 @@
-"""Every name that users import from `checkrein`."""
+"""Every name that users import from `checkrein`. The form `X as X` tells type checkers that it is exported."""
 
-from .agent import Agent
-from .answer.completion import Completion, Confidence
-from .answer.guardrails import Check, Judge, Length, Regex, Schema, Verdict
-from .chat import Chat
-from .errors import (
-    ChatBusy,
-    CheckreinError,
-    DefinitionsChanged,
-    EndpointDenied,
-    JournalError,
-    NoOutput,
-    ProviderError,
-    ReplayMismatch,
-    RunBusy,
-    RunConflict,
-    ServerError,
-    SetupError,
-    ToolError,
-)
-from .events import (
-    AnswerRejected,
-    ApprovalDecided,
-    ApprovalRequested,
-    AssertionFailed,
-    CallResolved,
-    CallWaiting,
-    ContextShrunk,
-    Emitted,
-    EndpointObserved,
-    Event,
-    GuardrailEscalation,
-    GuardrailFailed,
-    GuardrailPassed,
-    LimitReached,
-    Logged,
-    ModelRequested,
-    ModelResponded,
-    QuestionAnswered,
-    QuestionAsked,
-    RemoteTaskStarted,
-    RequestFailed,
-    RequestPrepared,
-    RequestRetried,
-    RunEnded,
-    RunResumed,
-    RunStarted,
-    SecretRedacted,
-    Status,
-    SubAgentEvent,
-    TextDelta,
-    ThinkingDelta,
-    ToolFinished,
-    ToolNotSent,
-    ToolStarted,
-    ToolWithheld,
-)
-from .messages import Media, Message, ToolCall, Usage
-from .preflight import Observation, PreflightPolicy
-from .providers.mock import Mock, MockCall, MockTurn
-from .providers.model import Request
-from .providers.prices import Price
-from .remote.gate import Preflight
-from .result import Result, RunFinished
-from .run.context import idempotency_key
-from .run.for_whom import run_context
-from .run.waits import Wait
-from .settings import Limits, Network
-from .stream import Stream
-from .tools.a2a.settings import A2A
-from .tools.base import Tool
-from .tools.function import tool
-from .tools.mcp.settings import MCP, OAuth
-
-__all__ = [
-    "A2A",
-    "MCP",
-    "Agent",
-    "AnswerRejected",
-    "ApprovalDecided",
-    "ApprovalRequested",
-    "AssertionFailed",
-    "CallResolved",
-    "CallWaiting",
-    "Chat",
-    "ChatBusy",
-    "Check",
-    "CheckreinError",
-    "Completion",
-    "Confidence",
-    "ContextShrunk",
-    "DefinitionsChanged",
-    "Emitted",
-    "EndpointDenied",
-    "EndpointObserved",
-    "Event",
-    "GuardrailEscalation",
-    "GuardrailFailed",
-    "GuardrailPassed",
-    "JournalError",
-    "Judge",
-    "Length",
-    "LimitReached",
-    "Limits",
-    "Logged",
-    "Media",
-    "Message",
-    "Mock",
-    "MockCall",
-    "MockTurn",
-    "ModelRequested",
-    "ModelResponded",
-    "Network",
-    "NoOutput",
-    "OAuth",
-    "Observation",
-    "Preflight",
-    "PreflightPolicy",
-    "Price",
-    "ProviderError",
-    "QuestionAnswered",
-    "QuestionAsked",
-    "Regex",
-    "RemoteTaskStarted",
-    "ReplayMismatch",
-    "Request",
-    "RequestFailed",
-    "RequestPrepared",
-    "RequestRetried",
-    "Result",
-    "RunBusy",
-    "RunConflict",
-    "RunEnded",
-    "RunFinished",
-    "RunResumed",
-    "RunStarted",
-    "Schema",
-    "SecretRedacted",
-    "ServerError",
-    "SetupError",
-    "Status",
-    "Stream",
-    "SubAgentEvent",
-    "TextDelta",
-    "ThinkingDelta",
-    "Tool",
-    "ToolCall",
-    "ToolError",
-    "ToolFinished",
-    "ToolNotSent",
-    "ToolStarted",
-    "ToolWithheld",
-    "Usage",
-    "Verdict",
-    "Wait",
-    "idempotency_key",
-    "run_context",
-    "tool",
-]
+from ._base.errors import ChatBusy as ChatBusy
+from ._base.errors import CheckreinError as CheckreinError
+from ._base.errors import DefinitionsChanged as DefinitionsChanged
+from ._base.errors import EndpointDenied as EndpointDenied
+from ._base.errors import JournalError as JournalError
+from ._base.errors import NoOutput as NoOutput
+from ._base.errors import ProviderError as ProviderError
+from ._base.errors import ReplayMismatch as ReplayMismatch
+from ._base.errors import RunBusy as RunBusy
+from ._base.errors import RunConflict as RunConflict
+from ._base.errors import RunSuspended as RunSuspended
+from ._base.errors import ServerError as ServerError
+from ._base.errors import SetupError as SetupError
+from ._base.errors import ToolError as ToolError
+from .agent import Agent as Agent
+from .answer.completion import Completion as Completion
+from .answer.completion import Confidence as Confidence
+from .answer.guardrails import Check as Check
+from .answer.guardrails import Judge as Judge
+from .answer.guardrails import Length as Length
+from .answer.guardrails import Regex as Regex
+from .answer.guardrails import Schema as Schema
+from .answer.guardrails import Verdict as Verdict
+from .chat import Chat as Chat
+from .executor.hooks import Hooks as Hooks
+from .journal.journal import Journal as Journal
+from .loop.settings import Limits as Limits
+from .models.base import Model as Model
+from .models.base import Request as Request
+from .models.mock import Mock as Mock
+from .models.mock import MockCall as MockCall
+from .models.mock import MockTurn as MockTurn
+from .models.reply import Reply as Reply
+from .models.settings import Network as Network
+from .preflight import Observation as Observation
+from .preflight import PreflightPolicy as PreflightPolicy
+from .servers.a2a.settings import A2A as A2A
+from .servers.gate import Preflight as Preflight
+from .servers.mcp.oauth_settings import OAuth as OAuth
+from .servers.mcp.settings import MCP as MCP
+from .stream import Stream as Stream
+from .tools.base import Tool as Tool
+from .tools.context import RunContext as RunContext
+from .tools.context import idempotency_key as idempotency_key
+from .tools.context import run_context as run_context
+from .tools.function import tool as tool
+from .tools.toolset import OpenToolset as OpenToolset
+from .tools.toolset import Toolset as Toolset
+from .types.events import AnswerRejected as AnswerRejected
+from .types.events import ApprovalDecided as ApprovalDecided
+from .types.events import ApprovalRequested as ApprovalRequested
+from .types.events import AssertionFailed as AssertionFailed
+from .types.events import CallResolved as CallResolved
+from .types.events import CallWaiting as CallWaiting
+from .types.events import ContextShrunk as ContextShrunk
+from .types.events import Emitted as Emitted
+from .types.events import EndpointObserved as EndpointObserved
+from .types.events import Event as Event
+from .types.events import GuardrailEscalation as GuardrailEscalation
+from .types.events import GuardrailFailed as GuardrailFailed
+from .types.events import GuardrailPassed as GuardrailPassed
+from .types.events import LimitReached as LimitReached
+from .types.events import Logged as Logged
+from .types.events import ModelRequested as ModelRequested
+from .types.events import ModelResponded as ModelResponded
+from .types.events import QuestionAnswered as QuestionAnswered
+from .types.events import QuestionAsked as QuestionAsked
+from .types.events import RemoteTaskStarted as RemoteTaskStarted
+from .types.events import RequestFailed as RequestFailed
+from .types.events import RequestPrepared as RequestPrepared
+from .types.events import RequestRetried as RequestRetried
+from .types.events import RunEnded as RunEnded
+from .types.events import RunResumed as RunResumed
+from .types.events import RunStarted as RunStarted
+from .types.events import SecretRedacted as SecretRedacted
+from .types.events import Status as Status
+from .types.events import SubAgentEvent as SubAgentEvent
+from .types.events import TextDelta as TextDelta
+from .types.events import ThinkingDelta as ThinkingDelta
+from .types.events import ToolFinished as ToolFinished
+from .types.events import ToolNotSent as ToolNotSent
+from .types.events import ToolStarted as ToolStarted
+from .types.events import ToolWithheld as ToolWithheld
+from .types.messages import Media as Media
+from .types.messages import Message as Message
+from .types.messages import ToolCall as ToolCall
+from .types.messages import Usage as Usage
+from .types.price import Price as Price
+from .types.result import Result as Result
+from .types.result import RunFinished as RunFinished
+from .types.result import Wait as Wait
+from .types.tools import ToolSpec as ToolSpec

@@ -1,260 +1,346 @@
 """The agent: what users hold."""
 
 import asyncio
+import copy
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
+from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, Literal, Self, TypedDict, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, overload
 
+from pydantic import SecretStr
+from typing_extensions import TypeForm, TypeVar
+
+from ._base.concurrency import run_blocking, setting
+from ._base.errors import LimitHit, SetupError, did_you_mean
+from ._base.files import is_python_name
+from ._base.text import well_formed
 from .answer.completion import Completion
-from .answer.finishing import Proposal
 from .answer.guardrails import Guardrail, Verdict
-from .assembly import assemble
+from .answer.output_tool import Candidate
 from .chat import Chat
-from .errors import SetupError, did_you_mean
-from .events import ApprovalRequested, QuestionAsked, Resolution, Status
-from .journal import saved
-from .journal.address import Address
-from .journal.database import open_database
-from .messages import NO_PROMPT, Prompt
+from .config.build import build, refuse_other_journals
+from .config.skills import SkillPaths
+from .executor.hooks import Hooks
+from .journal.decisions import Deciding, PersonsDecision
+from .journal.journal import Journal
+from .journal.origin import AgentSource, defining_module
+from .loop.answer_step import saved_output
+from .loop.config import AgentConfig
+from .loop.guardrails import check_guardrails
+from .loop.identity import identify, safeguards
+from .loop.loop import execute
+from .loop.run import Run
+from .loop.settings import AgentSettings, Limits
+from .models.base import Model
+from .models.settings import Network
 from .preflight import PreflightPolicy
-from .providers.mock import Mock
-from .providers.model import ToolSpec
-from .providers.prices import Price
-from .redaction import well_formed
-from .remote.gate import Preflight
-from .remote.lock import Offer
-from .remote.settings import ServerSettings
-from .result import OutputT, Result
-from .run.budget import LimitHit
-from .run.context import Run, visible
-from .run.for_whom import Context, acting_for
-from .run.gatekeeping import examine, refuse_denied
-from .run.loop import execute
-from .run.nesting import inherited_context, nested
-from .run.verdict import check_guardrails
-from .settings import Limits, Network, Settings
-from .skills import SkillPaths
+from .servers.gate import Preflight
+from .servers.lock import Definitions, Lock
+from .servers.settings import ServerSettings
 from .stream import Stream
-from .threads import run_blocking
+from .tools.base import Tool
+from .tools.context import RunContext, current_run
+from .tools.nesting import inherited_context, nested
+from .tools.toolset import Toolset
+from .types.events import ApprovalRequested, QuestionAsked, Status
+from .types.messages import NO_PROMPT, Prompt
+from .types.price import Price
+from .types.result import OutputT, Result, Wait
+from .types.tools import ToolSpec
 
-T = TypeVar("T")
+if TYPE_CHECKING:
+    from .state.state import State
 
+T = TypeVar("T", default=str)
+Context = Mapping[str, Any] | None
 
-class AgentOptions(TypedDict, total=False):
-    """The keywords of `Agent`. docs/settings.md describes each."""
-
-    system: str | None
-    tools: "Iterable[Callable[..., Any] | str | ServerSettings | Agent[Any]]"
-    skills: SkillPaths
-    name: str
-    description: str
-    base_url: str | None
-    api_key: str | None
-    secrets: Sequence[str]
-    client: Any
-    max_turns: int | None
-    max_tokens: int | None
-    temperature: float | None
-    tool_choice: Literal["auto", "required", "none"]
-    stop_sequences: Sequence[str]
-    extended_thinking: bool
-    thinking_budget: int | None
-    prompt_cache: bool
-    max_result_chars: int | None
-    price: Price | Mapping[str, float] | None
-    network: Network | Mapping[str, float | None]
-    limits: Limits | Mapping[str, Any]
-    completion: Completion | Mapping[str, Any] | Literal["explicit", "natural"] | None
-    guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[[str], Any]]
-    guardrail_retries: int
-    output_retries: int
-    ask: Sequence[str]
-    on_approval: Callable[[ApprovalRequested], Any] | None
-    on_prompt: Callable[[QuestionAsked], Any] | None
-    root: str | os.PathLike[str]
-    protect: Sequence[str | os.PathLike[str]]
-    depth_limit: int
-    journal: str | os.PathLike[str] | None
-    lease_seconds: float
-    trace_content: bool
-    preflight: Preflight | PreflightPolicy | Mapping[str, Any] | Literal["local", "guild", "off"] | None
-    lock: str | os.PathLike[str] | None
+_source = ContextVar[AgentSource | None]("source", default=None)
+"""The file that an agent is being built from. It is no keyword, since a subclass's `__init__` lies in between."""
 
 
-class Agent(Generic[OutputT]):
+class Agent(Deciding, Generic[OutputT]):
     """A model, its tools and its settings. Immutable, and able to serve any number of runs at once.
 
-    `model` is `provider/model`; without it, the first provider with a key in the environment is used.
     `async with agent:` or `with agent:` keeps its connections, MCP sessions included, open across runs.
+
+    Args:
+        model: `provider/model`, a `Mock` or your own `Model`. By default, the first provider that has a key.
+        system: The system prompt.
+        tools: Functions, built-ins by name, servers, other agents, and your own `Tool` or `Toolset`.
+        output: The type of the answer, or its JSON Schema. By default, text.
+        skills: Files or Agent Skills folders to put ahead of the system prompt.
+        name: What the agent is called as another's tool, on workers and in a lock file.
+        description: What the agent does, for a model that has it as a tool.
+        deps: Live objects for tools, toolsets and hooks, unless a run is given its own. They are never saved.
+        hooks: Your code around each run, request and call.
+        base_url: Where requests go, in place of the provider's address.
+        api_key: The provider's key. By default, it is read from the environment.
+        client: An `openai` or `anthropic` client to send the requests through.
+        secrets: Further values to redact wherever they appear.
+        max_turns: Model calls in a run, from 1 to 100, or none for no limit.
+        max_tokens: Output tokens of one model call.
+        temperature: From 0 to 2. By default, the provider's.
+        tool_choice: `required` forces a call on the first turn, and `none` forbids calls.
+        stop_sequences: Texts at which the model stops writing.
+        extended_thinking: Whether the model is asked to think before it answers.
+        thinking_budget: The most tokens to think with.
+        prompt_cache: Whether the provider is asked to cache the prompt.
+        price: Dollars per million tokens, in place of the listed price.
+        network: The timeouts and retries of model requests.
+        max_result_chars: How much of a tool's result the model sees at once.
+        limits: Limits on a run's turns, requests, tokens, cost and time.
+        completion: How the model says that it is done, and how sure it must be.
+        guardrails: Checks that an answer must pass before it is handed back.
+        guardrail_retries: How often an answer that fails a guardrail may go back to the model.
+        output_retries: How often an answer of the wrong type may go back to the model.
+        ask: The tools whose calls need a person's approval.
+        on_approval: Decides such a call. Only `True` approves it.
+        on_prompt: Answers the questions of the built-in `prompt`.
+        root: The folder that the file tools work in. By default, the working folder.
+        protect: Paths that the file tools must not change.
+        depth_limit: Levels of spawned agents, from 1 to 10.
+        journal: Where runs are saved: a SQLite file, or a `postgresql://` URL.
+        lease_seconds: How long a process that has died keeps its runs from others.
+        trace_content: Whether OpenTelemetry spans hold prompts, arguments and results.
+        preflight: How an endpoint is checked before it is contacted.
+        lock: The file that pins the servers' tools.
     """
 
-    __slots__ = ("__weakref__", "_holds", "_plan", "_prompt")
+    __slots__ = ("__weakref__", "_config", "_holds", "_model")
 
+    # Editors complete only a signature that is written out. A test keeps it equal to `AgentSettings`.
     @overload
     def __init__(
-        self: "Agent[str]", model: str | Mock | None = None, *, output: None = None, **options: Unpack[AgentOptions]
+        self: "Agent[T]",
+        model: str | Model | None = None,
+        *,
+        system: str | None = None,
+        tools: "Iterable[Callable[..., Any] | str | Tool | Toolset | ServerSettings | Agent[Any]]" = (),
+        output: TypeForm[T] | None = None,
+        skills: SkillPaths = (),
+        name: str | None = None,
+        description: str | None = None,
+        deps: Any = None,
+        hooks: Hooks | Sequence[Hooks] = (),
+        base_url: str | None = None,
+        api_key: str | SecretStr | None = None,
+        client: Any = None,
+        secrets: Sequence[str | SecretStr] = (),
+        max_turns: int | None = 10,
+        max_tokens: int | None = None,
+        temperature: float | None = None,
+        tool_choice: Literal["auto", "required", "none"] = "auto",
+        stop_sequences: Sequence[str] = (),
+        extended_thinking: bool | None = None,
+        thinking_budget: int | None = None,
+        prompt_cache: bool = True,
+        price: Price | Mapping[str, float] | None = None,
+        network: Network | Mapping[str, float | None] = ...,
+        max_result_chars: int | None = 50_000,
+        limits: Limits | Mapping[str, Any] = ...,
+        completion: Completion | Mapping[str, Any] | Literal["explicit", "natural"] | None = None,
+        guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[[str], Any]] = (),
+        guardrail_retries: int = 2,
+        output_retries: int = 2,
+        ask: Sequence[str] = (),
+        on_approval: Callable[[ApprovalRequested], Any] | None = None,
+        on_prompt: Callable[[QuestionAsked], Any] | None = None,
+        root: str | os.PathLike[str] | None = None,
+        protect: Sequence[str | os.PathLike[str]] = (),
+        depth_limit: int = 3,
+        journal: str | os.PathLike[str] | Journal | None = None,
+        lease_seconds: float = 30,
+        trace_content: bool = False,
+        preflight: Preflight | PreflightPolicy | Mapping[str, Any] | Literal["local", "guild", "off"] | None = None,
+        lock: str | os.PathLike[str] | None = None,
     ) -> None: ...
     @overload
     def __init__(
-        self: "Agent[T]", model: str | Mock | None = None, *, output: type[T], **options: Unpack[AgentOptions]
+        self: "Agent[Any]", model: str | Model | None = None, *, output: Mapping[str, Any], **settings: Any
     ) -> None: ...
-    @overload
-    def __init__(
-        self: "Agent[Any]", model: str | Mock | None = None, *, output: object, **options: Unpack[AgentOptions]
-    ) -> None: ...
-    def __init__(self, model: str | Mock | None = None, *, output: Any = None, **options: Unpack[AgentOptions]) -> None:
-        for name in options.keys() - AgentOptions.__optional_keys__ - Settings.elsewhere.keys():
-            raise SetupError(
-                f"Agent has no setting {name!r}.{did_you_mean(name, ['output', *AgentOptions.__optional_keys__])}"
-            )
-        self._plan = assemble(model, output=output, **options)
-        self._prompt: str | None = None
+    def __init__(self, model: str | Model | None = None, **settings: Any) -> None:
+        self._configure(model, settings, _source.get() or AgentSource(module=defining_module()))
+        refuse_other_journals(self._config)
+
+    def _configure(self, model: str | Model | None, settings: dict[str, Any], source: AgentSource) -> None:
+        for name in settings.keys() - AgentSettings.model_fields.keys() - AgentSettings.renamed_settings.keys():
+            raise SetupError(f"Agent has no setting {name!r}.{did_you_mean(name, AgentSettings.model_fields)}")
+        self._config = build(model, AgentSettings(**settings), source)
+        self._model = self.model if model is None else model
         self._holds: dict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = {}
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
         """Read an agent file. Keywords replace its settings, except that `tools` adds to them."""
-        from .files.agent_file import AgentFile  # Few programs need the YAML parser.
+        from .config.agent_file import AgentFile  # Few programs need the YAML parser.
 
-        file = AgentFile.read(path)
+        file, model = AgentFile.read(path), overrides.get("model")
+        source = AgentSource(
+            name=str(file.document.path.absolute()),
+            model=model if isinstance(model, str) else None,
+            place=file.place,
+            prompt=file.settings.prompt,
+            secrets=file.secrets,
+        )
         try:
-            agent = cls(**file.keywords(overrides))
+            with setting(_source, source):
+                return cls(**file.keywords(overrides))
         except SetupError as error:
             if overrides.keys().isdisjoint(error.setting[:1]):
                 error.locate(file.place)
             raise
-        agent._plan.place, agent._plan.source = file.place, str(file.document.path.absolute())
-        agent._plan.model_given = given if isinstance(given := overrides.get("model"), str) else None
-        if lock := agent._plan.pool.lock:
-            # The lock beside the file is enforced if it is there, but only the command line starts one unasked.
-            asked = "lock" in overrides or file.settings.lock is not None
-            agent._plan.pool.lock = replace(lock, agent=file.document.path.name, writes=asked or lock.path.exists())
-        agent._plan.secrets.add(*file.secrets)
-        agent._prompt = file.settings.prompt
-        return agent
+
+    @classmethod
+    def load(cls, source: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
+        """The agent of a file, of `module:attr` or of `script.py:attr`. Keywords replace its settings."""
+        if not is_python_name(name := os.fspath(source)):
+            return cls.from_file(name, **overrides)
+        from .config.importing import import_agent
+
+        where, _, attr = name.rpartition(":")
+        agent: Agent[Any] = import_agent(name)
+        return agent._copy(overrides, f"{os.path.abspath(where) if where.endswith('.py') else where}:{attr}")
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with other values for these settings, or another `model`. It shares no connection with this one."""
+        return self._copy(changes, self._config.source_name)
+
+    def _copy(self, changes: dict[str, Any], source_name: str | None) -> Self:
+        settings = {name: getattr(self.settings, name) for name in self.settings.model_fields_set} | changes
+        other = copy.copy(self)
+        other._configure(settings.pop("model", self._model), settings, replace(self._config.source, name=source_name))
+        return other
 
     @property
     def model(self) -> str:
         """`provider/model`, as chosen."""
-        return self._plan.model.name
+        return self._config.model.name
 
     @property
-    def settings(self) -> Settings:
-        return self._plan.settings
+    def settings(self) -> AgentSettings:
+        """The settings, checked and read-only."""
+        return self._config.settings
 
     @property
     def prompt(self) -> str | None:
         """The agent file's prompt, which a run uses when it is given none."""
-        return self._prompt
+        return self._config.source.prompt
+
+    @property
+    def name(self) -> str | None:
+        """The setting `name`, or else the name of the agent's file or of its variable in a module."""
+        if self.settings.name or not (source := self._config.source_name):
+            return self.settings.name
+        return source.rpartition(":")[2] if is_python_name(source) else Path(source).stem
+
+    @property
+    def journal(self) -> Journal:
+        """The saved runs. Raises `SetupError` if the agent saves none."""
+        if not isinstance(self._config.journal, Journal):
+            raise SetupError("This agent saves no runs. Pass journal=.")
+        return self._config.journal
+
+    @property
+    def lock(self) -> Lock | None:
+        """The lock file that pins the servers' tools, if there is one."""
+        return next((lock for _, lock in self._config.servers.locks), None)
+
+    @property
+    def servers(self) -> dict[str, ServerSettings]:
+        """The MCP servers and A2A agents by name. A sub-agent's are named `agent/server`."""
+        below = self._config.with_sub_agents()
+        return {path + server.name: server.settings for path, config in below for server in config.servers.servers}
 
     async def run(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None, deps: Any = None
     ) -> Result[OutputT]:
-        """Run to the end. The same `run_id` again resumes a saved run, and `context` says whom the run is for."""
-        return await execute(self._new_run(prompt, run_id, context))
+        """Run to the end, or to a pause. The same `run_id` again resumes a saved run.
+
+        `context` says whom the run is for, and is saved with it. `deps` holds live objects, and is not.
+        """
+        return await execute(self._new_run(prompt, run_id, context, deps))
 
     def run_sync(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None, deps: Any = None
     ) -> Result[OutputT]:
         """`run`, for blocking code."""
-        return run_blocking(self.run(prompt, run_id=run_id, context=context))
+        # A subclass's `run` need take only the keywords that its callers use.
+        given: dict[str, Any] = {"run_id": run_id, "context": context, "deps": deps}
+        return run_blocking(self.run(prompt, **{name: value for name, value in given.items() if value is not None}))
 
     def stream(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None, deps: Any = None
     ) -> Stream[OutputT]:
-        return Stream(self._new_run(prompt, run_id, context), execute)
+        """`run`, as a stream of events."""
+        return Stream(self._new_run(prompt, run_id, context, deps), execute)
 
     def chat(
-        self, history: Iterable[Mapping[str, Any]] | None = None, *, id: str | None = None, context: Context = None
+        self,
+        history: Iterable[Mapping[str, Any]] | None = None,
+        *,
+        id: str | None = None,
+        context: Context = None,
+        deps: Any = None,
     ) -> Chat[OutputT]:
         """A conversation. With a journal, `id` continues the saved one of that name, or starts it.
 
         With an `id` this waits for the journal, so in async code use `open_chat`.
         """
-        chat = Chat[OutputT](self._plan, () if history is None else history, id, context)
+        chat = Chat[OutputT](self._config, () if history is None else history, id, context, deps)
         if id:
             run_blocking(chat._open_briefly())
         return chat
 
-    async def open_chat(self, id: str, *, context: Context = None) -> Chat[OutputT]:
+    async def open_chat(self, id: str, *, context: Context = None, deps: Any = None) -> Chat[OutputT]:
         """Continue the saved conversation of that name, or start it, without blocking the event loop."""
-        chat = Chat[OutputT](self._plan, (), id, context)
+        chat = Chat[OutputT](self._config, (), id, context, deps)
         await chat._catch_up()
         return chat
 
-    async def resume(self, run_id: str) -> Result[OutputT]:
-        """Go on with a saved run; if it is finished, give its result."""
-        return await execute(self._saved_run(run_id))
+    async def resume(self, run_id: str, *, deps: Any = None, suspend: asyncio.Event | None = None) -> Result[OutputT]:
+        """Go on with a saved run; if it is finished, give its result.
 
-    def resume_sync(self, run_id: str) -> Result[OutputT]:
+        Once `suspend` is set, the run raises `RunSuspended` after its current step, for another process to go on.
+        """
+        run = self._saved_run(run_id, deps)
+        run.suspend = suspend
+        return await execute(run)
+
+    def resume_sync(self, run_id: str, *, deps: Any = None) -> Result[OutputT]:
         """`resume`, for blocking code."""
-        return run_blocking(self.resume(run_id))
+        return run_blocking(self.resume(run_id) if deps is None else self.resume(run_id, deps=deps))
 
-    def resume_stream(self, run_id: str) -> Stream[OutputT]:
-        return Stream(self._saved_run(run_id), execute)
+    def resume_stream(self, run_id: str, *, deps: Any = None) -> Stream[OutputT]:
+        """`resume`, as a stream of events."""
+        return Stream(self._saved_run(run_id, deps), execute)
 
-    async def approve(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
-        """Approve a call or an escalated answer, or `answer` a question. The next resume acts on it."""
-        await saved.approve(self._journal, run_id, call, answer, self._plan.secrets)
-
-    def approve_sync(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
-        """`approve`, for blocking code."""
-        return run_blocking(self.approve(run_id, call, answer=answer))
-
-    async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
-        await saved.deny(self._journal, run_id, call, reason, self._plan.secrets)
-
-    def deny_sync(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
-        """`deny`, for blocking code."""
-        return run_blocking(self.deny(run_id, call, reason=reason))
-
-    async def resolve(
-        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
-    ) -> None:
-        """Say what became of a call that was in flight at a crash: it `happened`, may be retried, or aborts the run."""
-        await saved.resolve(self._journal, run_id, call, outcome, result, self._plan.secrets)
-
-    def resolve_sync(
-        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
-    ) -> None:
-        """`resolve`, for blocking code."""
-        return run_blocking(self.resolve(run_id, call, outcome=outcome, result=result))
+    async def decide(self, run_id: str, call: str | None, decision: PersonsDecision) -> Wait:
+        """Record what `approve`, `deny` or `resolve` has made of its arguments."""
+        return await self.journal.decide(run_id, call, decision)
 
     def export(self, run_id: str, path: str | os.PathLike[str]) -> None:
         """Write a saved run to one file, for `replay`."""
-        from .journal.replay import export_run
-
-        export_run(run_blocking(saved.read_state(self._journal, run_id)), Path(path))
+        self.journal.export_sync(run_id, path)
 
     async def replay(self, path: str | os.PathLike[str]) -> Result[OutputT]:
         """Run against an exported run, with no network and no tool executed. Raises `ReplayMismatch`, with a diff."""
-        from .journal.replay import read_recording, replay
+        from .replay import Recording
 
-        return await replay(self._plan, read_recording(Path(path)))
+        return await Recording(Path(path)).replay(self._config)
 
     def replay_sync(self, path: str | os.PathLike[str]) -> Result[OutputT]:
         """`replay`, for blocking code."""
         return run_blocking(self.replay(path))
 
-    @property
-    def _journal(self) -> Address:
-        if self._plan.journal is None:
-            raise SetupError("This agent saves no runs. Pass journal=.")
-        return self._plan.journal
-
-    def _saved_run(self, run_id: str) -> Run:
-        _ = self._journal
-        return Run(self._plan, NO_PROMPT, run_id)
-
     async def offered_tools(self) -> list[ToolSpec]:
         """The tools as the model is told of them. This starts the servers, but needs no key and calls no model."""
-        with self._plan.presenting_errors():
-            await self._pass_gate()
-            async with self._plan.pool.open_tools() as (tools, _):
-                return [*visible(tools, self.settings.depth_limit).values(), *filter(None, [self._plan.finishing.tool])]
+        run = RunContext(deps=self.settings.deps)
+        with self._config.redacting_errors():
+            async with self._config.open_tools(run) as tools:
+                return [*tools.offered(run).values(), *filter(None, [self._config.output_tool.tool])]
 
     def offered_tools_sync(self) -> list[ToolSpec]:
         """`offered_tools`, for blocking code."""
@@ -262,11 +348,12 @@ class Agent(Generic[OutputT]):
 
     async def check_guardrails(self, text: str, *, context: Context = None) -> Verdict:
         """What this agent's guardrails make of a text. Judges are really asked, within the agent's limits."""
-        run = self._new_run("Check the guardrails.", None, context)
+        run = self._new_run("Check the guardrails.", None, context, None)
         try:
-            with nested(run), acting_for(run.start.context):
+            with nested(run), run.current():
                 run.note(run.start)
-                return self._plan.secrets.scrub(await check_guardrails(run, Proposal(well_formed(text), text)))
+                verdict = await check_guardrails(run, Candidate(well_formed(text), text), execute)
+                return self._config.secrets.scrub(verdict)
         except LimitHit as hit:
             raise SetupError(hit.reason) from None
 
@@ -277,40 +364,65 @@ class Agent(Generic[OutputT]):
     def determine_status(self, text: str = "", *, completed: bool = False, confidence: float | None = None) -> Status:
         """The status of an answer, before guardrails and retries.
 
-        `completed` says that it came through the finishing tool, which giving a `confidence` implies.
+        `completed` says that it came through the output tool, which giving a `confidence` implies.
         """
         if confidence is not None and not 0 <= confidence <= 1:
             raise SetupError(f"confidence is from 0 to 1, not {confidence}.")
         signalled = completed or confidence is not None
-        return self._plan.finishing.completion.grade(text, signalled=signalled, confidence=confidence).status
+        return self._config.output_tool.completion.grade(text, signalled=signalled, confidence=confidence).status
 
     async def renew_lock(self, *, write: bool = True) -> str:
         """How the servers differ from the lock file, as a diff. With `write`, the file is brought up to date."""
-        pool = self._plan.pool
-        if not pool.lock:
+        if not self.lock:
             raise SetupError("This agent has no lock file. Pass lock=.")
-        offers: dict[str, Offer] = {}
-        with self._plan.presenting_errors():
-            for path, plan in self._plan.with_sub_agents():
-                refuse_denied(await examine([plan, self._plan], plan.pool.servers))
-                async with plan.pool.open_servers() as (_, own):
-                    offers |= {path + name: offer for name, offer in own.items()}
-        return pool.lock.renew(offers, write=write)
+        offers: dict[str, Definitions] = {}
+        with self._config.redacting_errors():
+            for path, config in self._config.with_sub_agents():
+                offers |= {path + name: offer for name, offer in (await config.servers.definitions()).items()}
+        return self.lock.renew(offers, write=write)
 
-    async def _pass_gate(self) -> None:
-        refuse_denied(await examine([self._plan], self._plan.pool.servers))
+    def check_keys(self) -> None:
+        """Raise `SetupError` if the agent, or a sub-agent or judge of it, lacks its provider's key."""
+        for config in self._config.with_helpers():
+            config.model.check_key()
 
-    def _new_run(self, prompt: Prompt | None, run_id: str | None, context: Context) -> Run:
+    def fingerprint(self) -> dict[str, str]:
+        """A digest of each part of the agent, such as its model and its limits, to compare with another process's."""
+        return identify(self._config) | safeguards(self._config)
+
+    def redact(self, text: str) -> str:
+        """The text with this agent's secrets replaced by `[redacted]`."""
+        return self._config.secrets.redact(text)
+
+    def result_of(self, state: "State") -> Result[OutputT]:
+        """The result of a run that was read from the journal, with its output as this agent's type."""
+        with setting(current_run, RunContext(context=state.started.context, run_id=state.started.run_id)):
+            return state.result(saved_output(state, self._config.output_tool))
+
+    def _new_run(self, prompt: Prompt | None, run_id: str | None, context: Context, deps: Any) -> Run:
         context = inherited_context() if context is None else context
-        return Run(self._plan, (self._prompt or "") if prompt is None else prompt, run_id, context=context)
+        return Run(self._config, (self.prompt or "") if prompt is None else prompt, run_id, context=context, deps=deps)
+
+    def _saved_run(self, run_id: str, deps: Any) -> Run:
+        _ = self.journal  # It raises if there is none.
+        return Run(self._config, NO_PROMPT, run_id, deps=deps)
+
+    def _as_sub_agent(self) -> AgentConfig:
+        if any(getattr(type(self), name) is not getattr(Agent, name) for name in ("run", "run_sync", "stream")):
+            raise SetupError(
+                f"{type(self).__name__} has its own way to run, which a sub-agent would skip. Put that code in hooks, "
+                "or call the agent from a function tool."
+            )
+        return self._config
 
     async def __aenter__(self) -> Self:
+        config = self._config
         async with AsyncExitStack() as hold:
-            with self._plan.presenting_errors():
-                await self._pass_gate()
-                await hold.enter_async_context(self._plan.pool.hold())
-            if self._plan.journal:
-                await hold.enter_async_context(open_database(self._plan.journal))
+            with config.redacting_errors():
+                for toolset in config.all_toolsets:
+                    await hold.enter_async_context(toolset.keep_open())
+                await hold.enter_async_context(config.connection.hold())
+            await hold.enter_async_context(config.journal.connected())
             self._holds.setdefault(asyncio.get_running_loop(), []).append(hold.pop_all())
         return self
 

@@ -3,48 +3,56 @@
 import asyncio
 import threading
 import uuid
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, nullcontext
-from functools import partial
+from contextlib import contextmanager
 from itertools import islice
 from typing import Any, Generic
 
 from msgspec.structs import replace
 
-from .errors import ChatBusy, RunConflict, SetupError
-from .events import OK_STATUSES, Predecessor, RunEnded, RunStarted
-from .history import dump_history, load_history, load_message, pair_calls
-from .journal import store
-from .journal.database import open_database
-from .journal.saved import load, read_state
-from .journal.writes import cancel, clear_chat
-from .messages import NO_PROMPT, Message, Prompt, Text, user_message
-from .providers.model import Thread
-from .result import OutputT, Result
-from .run.context import Run
-from .run.for_whom import Context, checked_context
-from .run.loop import execute
-from .run.nesting import inherited_context
-from .run.plan import Plan
-from .run.state import State, fold
+from ._base.concurrency import run_blocking
+from ._base.errors import ChatBusy, RunConflict, SetupError
+from .journal.journal import Journal
+from .loop.config import AgentConfig
+from .loop.loop import execute
+from .loop.run import Run
+from .state.state import State, fold
 from .stream import Stream
-from .threads import run_blocking
+from .tools.context import checked_context
+from .tools.nesting import inherited_context
+from .types.events import OK_STATUSES, Predecessor, RunEnded, RunStarted
+from .types.history import dump_history, load_history, load_message, pair_calls
+from .types.messages import NO_PROMPT, Message, Prompt, Text, user_message
+from .types.result import OutputT, Result
+
+
+class _Conversation:
+    """Lasts until the chat is cleared or dropped. Servers keep the chat's sessions for that long."""
 
 
 class Chat(Generic[OutputT]):
-    """Each send is one run, with its own limits, that carries on from the history."""
+    """A conversation, made by `agent.chat()`. Each send is one run, with its own limits, that goes on from the last."""
 
-    def __init__(self, plan: Plan, history: Iterable[Mapping[str, Any]], chat_id: str | None, context: Context) -> None:
-        if chat_id is not None and not (plan.journal and chat_id.strip()):
+    def __init__(
+        self,
+        config: AgentConfig,
+        history: Iterable[Mapping[str, Any]],
+        chat_id: str | None,
+        context: Mapping[str, Any] | None,
+        deps: Any,
+    ) -> None:
+        self._journal = config.journal if isinstance(config.journal, Journal) else None
+        if chat_id is not None and not (self._journal and chat_id.strip()):
             raise SetupError("A chat's id names a saved conversation, so it needs a journal and cannot be blank.")
         self.id = chat_id or uuid.uuid4().hex[:12]
         """With a journal, `agent.chat(id=...)` continues this conversation."""
-        context = inherited_context() if context is None and not chat_id else context
-        self._plan, self._context = plan, checked_context(context, plan.secrets)
+        context = inherited_context() if context is None else context
+        self._config, self._context, self._deps = config, checked_context(context, config.secrets), deps
         self._last: State | None = None
         """The last send, which holds the conversation up to there."""
-        self._added = plan.secrets.scrub(pair_calls(load_history(history)))
-        self._thread = Thread()
+        self._added = config.secrets.scrub(pair_calls(load_history(history)))
+        self._conversation = _Conversation()
         self._turn_count = 0
         self._in_use = threading.Lock()
         self._sending: tuple[Run, asyncio.Event] | None = None
@@ -59,8 +67,8 @@ class Chat(Generic[OutputT]):
     @property
     def history(self) -> list[dict[str, Any]]:
         """A copy of the conversation as plain data, ready for JSON and for `agent.chat(history=...)`."""
-        if self._unread and self._plan.journal:
-            self._last, self._unread = run_blocking(read_state(self._plan.journal, self._unread)), None
+        if self._unread and self._journal:
+            self._last, self._unread = run_blocking(self._journal.state(self._unread)), None
         return dump_history([*(self._last.closed_conversation().history() if self._last else ()), *self._added])
 
     @property
@@ -69,16 +77,19 @@ class Chat(Generic[OutputT]):
         return self._turn_count
 
     async def send(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
-        return await self._execute(Run(self._plan, prompt, run_id, context=self._context))
+        """Run the agent on the next prompt. With a journal, the same `run_id` again is not a second send."""
+        return await self._execute(Run(self._config, prompt, run_id, context=self._context, deps=self._deps))
 
     def send_sync(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
         """`send`, for blocking code."""
         return run_blocking(self.send(prompt, run_id=run_id))
 
     def stream(self, prompt: Prompt, *, run_id: str | None = None) -> Stream[OutputT]:
-        return Stream(Run(self._plan, prompt, run_id, context=self._context), self._execute)
+        """`send`, as a stream of events."""
+        return Stream(Run(self._config, prompt, run_id, context=self._context, deps=self._deps), self._execute)
 
     def resume_stream(self) -> Stream[OutputT]:
+        """`resume`, as a stream of events."""
         return Stream(self._resumed(), self._execute)
 
     async def resume(self) -> Result[OutputT]:
@@ -94,9 +105,8 @@ class Chat(Generic[OutputT]):
         with self._exclusive():
             run_id = self.unfinished_run
             await self._catch_up()
-            if run_id and run_id == self.unfinished_run and self._plan.journal:
-                async with open_database(self._plan.journal) as database:
-                    await database.write(partial(cancel, run_id=run_id, resumable=False))
+            if run_id and run_id == self.unfinished_run and self._journal:
+                await self._journal.abandon(run_id)
                 await self._catch_up()
 
     def abandon_sync(self) -> None:
@@ -106,19 +116,19 @@ class Chat(Generic[OutputT]):
     def _resumed(self) -> Run:
         if not self.unfinished_run:
             raise SetupError("This chat has no unfinished send.")
-        return Run(self._plan, NO_PROMPT, self.unfinished_run)
+        return Run(self._config, NO_PROMPT, self.unfinished_run, deps=self._deps)
 
     def add_to_history(self, user_prompt: Prompt, assistant_response: str) -> None:
         """Add an exchange that took place elsewhere."""
         exchange = [user_message(user_prompt), Message("assistant", (Text(assistant_response),))]
         with self._exclusive():
-            self._added += self._plan.secrets.scrub(load_history(exchange))
+            self._added += self._config.secrets.scrub(load_history(exchange))
             self._turn_count += 1
 
     def push_message(self, message: Mapping[str, Any] | Message) -> None:
         """Add one message, such as `{"role": "user", "content": "..."}`."""
         with self._exclusive():
-            loaded = self._plan.secrets.scrub(load_message(message))
+            loaded = self._config.secrets.scrub(load_message(message))
             if loaded.role == "tool":  # Refuses a result that answers no call.
                 pair_calls([*islice((one for one in reversed(self._added) if one.role != "tool"), 1), loaded])
             self._added.append(loaded)
@@ -126,9 +136,9 @@ class Chat(Generic[OutputT]):
     async def clear(self) -> None:
         """Start the conversation afresh. Its saved sends stay on the record until they are pruned."""
         with self._exclusive():
-            if self._plan.journal:
-                async with open_database(self._plan.journal) as database:
-                    await database.write(partial(clear_chat, chat=self.id))
+            if self._journal:
+                await self._journal.clear_chat(self.id)
+            self._conversation = _Conversation()
             self._last, self._added, self._turn_count, self._unread = None, [], 0, None
 
     def clear_history(self) -> None:
@@ -136,12 +146,12 @@ class Chat(Generic[OutputT]):
         run_blocking(self.clear())
 
     async def _execute(self, run: Run) -> Result[OutputT]:
-        if self._sending and self._sending[0].abandoned:  # As after a `break` out of a stream.
+        if self._sending and self._sending[0].is_abandoned:  # As after a `break` out of a stream.
             await self._sending[1].wait()
         with self._exclusive():
             self._sending = run, (over := asyncio.Event())
             try:
-                async with open_database(self._plan.journal) if self._plan.journal else nullcontext():
+                async with self._config.journal.connected():
                     return await self._send(run)
             finally:
                 self._sending = None
@@ -150,11 +160,11 @@ class Chat(Generic[OutputT]):
     async def _send(self, run: Run) -> Result[OutputT]:
         if is_new := bool(run.start.prompt.content):
             await self._follow_on(run)
-        run.family.thread, run.family.chat = self._thread, self
+        run.shared.chat = weakref.ref(self._conversation)
         try:
             return await execute(run)
         finally:
-            state, redelivered = run.state, is_new and self._plan.journal and not run.family.log
+            state, redelivered = run.state, is_new and self._journal and not run.shared.log.can_pause
             if state.events and not redelivered:
                 added_is_saved = is_new and state.started.at == run.start.at
                 self._last, self._added = state, [] if added_is_saved else self._added
@@ -167,7 +177,7 @@ class Chat(Generic[OutputT]):
                 f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it; or abandon it."
             )
         run.state = fold([], self._last, self._added)
-        if self._plan.journal:
+        if self._journal:
             run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))
 
     @property
@@ -176,22 +186,21 @@ class Chat(Generic[OutputT]):
 
     async def _catch_up(self) -> None:
         """The journal has the last word: another process may have sent, resumed or cleared."""
-        if self._plan.journal:
-            async with open_database(self._plan.journal) as database:
-                saved = await database.read(partial(store.last_of_chat, chat=self.id))
-                if saved != self._position:
-                    last = await load(database, saved.run_id) if saved else None
+        if self._journal:
+            async with self._journal.connected():
+                if (saved := await self._journal.last_send(self.id)) != self._position:
+                    last = await self._journal.state(saved.run_id) if saved else None
                     self._refuse_another(last.started if last else None)
-                    self._last, self._thread = last, Thread()
+                    self._last, self._conversation = last, self._conversation if last else _Conversation()
         self._unread = None
 
     async def _open_briefly(self) -> None:
         """Read only the last send if that is finished, so that opening takes no longer as the chat grows."""
-        assert self._plan.journal
-        async with open_database(self._plan.journal) as database:
-            if not (saved := await database.read(partial(store.last_of_chat, chat=self.id))):
+        assert self._journal
+        async with self._journal.connected():
+            if not (saved := await self._journal.last_send(self.id)):
                 return
-            events = await database.read(partial(store.load, run_id=saved.run_id))
+            events = await self._journal.events(saved.run_id)
             first, last = events[0], events[-1]
             if isinstance(first, RunStarted) and isinstance(last, RunEnded) and not last.resumable:
                 self._refuse_another(first)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any, Generic, Self
 
-from .events import CANCELLED, Event
-from .result import OutputT, Result, RunFinished
-from .run.cancellation import cancelled_once
-from .run.context import Run
+from ._base.cancellation import cancelled_once
+from .loop.run import Run
+from .types.events import CANCELLED, Event
+from .types.result import OutputT, Result, RunFinished
 
 
 class _Channel:
@@ -53,7 +53,8 @@ class Stream(Generic[OutputT]):
         self._execute = execute
         self._task: asyncio.Task[Result[OutputT]] | None = None
         self._over = False
-        self._channel = run.family.listener = _Channel()
+        self._channel = run.shared.listener = _Channel()
+        run.shared.log.attach(run.state, self._channel)
 
     @property
     def result(self) -> Result[OutputT] | None:
@@ -65,8 +66,8 @@ class Stream(Generic[OutputT]):
 
         Reading on gives the remaining events; awaiting the returned future waits for the clean-up.
         """
-        if self._run.abandoned:
-            self._run.family.grace.end()
+        if self._run.is_abandoned:
+            self._run.shared.grace.end()
         return self._stopped()
 
     def _stopped(self) -> asyncio.Future[Any]:
@@ -74,8 +75,8 @@ class Stream(Generic[OutputT]):
         return asyncio.shield(asyncio.gather(task, return_exceptions=True))
 
     def _stop(self, task: asyncio.Task[Any]) -> None:
-        if not self._run.abandoned:  # A second cancellation would cut the clean-up short.
-            self._run.abandoned = True
+        if not self._run.is_abandoned:  # A second cancellation would cut the clean-up short.
+            self._run.is_abandoned = True
             task.get_loop().call_soon_threadsafe(task.cancel)
 
     def __aiter__(self) -> Self:
@@ -88,7 +89,7 @@ class Stream(Generic[OutputT]):
             if task.done():
                 return self._last_event(task)
             try:
-                await self._channel.more(go_on=not self._run.abandoned)
+                await self._channel.more(go_on=not self._run.is_abandoned)
             except asyncio.CancelledError:
                 await self.aclose()
                 raise
@@ -113,7 +114,7 @@ class Stream(Generic[OutputT]):
             with cancelled_once():
                 await self._stopped()
         except asyncio.CancelledError:
-            self._run.family.grace.end()
+            self._run.shared.grace.end()
             raise
 
     async def __aenter__(self) -> Self:

@@ -167,6 +167,6 @@ async def test_a_finished_run_gives_its_result_though_a_union_would_now_send_it_
         return Agent(script, output=Found | Missing, journal=sqlite_file)
 
     with monkeypatch.context() as format_1:
-        format_1.setattr("checkrein.typed.validator_of", lambda adapter: adapter.validator)
+        format_1.setattr("checkrein._base.type_checker.validator_of", lambda adapter: adapter.validator)
         await agent().run("Find it.", run_id="r")
     assert (await agent().resume("r")).output == Found(number=7)

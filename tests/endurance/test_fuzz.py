@@ -12,11 +12,11 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from checkrein import Agent, CheckreinError, Emitted, Length, Mock, MockCall, SubAgentEvent
-from checkrein.answer.finishing import Proposal
+from checkrein._base.secrets import MARK, Secrets, StreamRedactor
+from checkrein.answer.output_tool import Candidate
 from checkrein.cli.audit import show
 from checkrein.cli.init import write_agent_file
 from checkrein.journal import codec
-from checkrein.redaction import MARK, Secrets, StreamRedactor
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "50")))
 
@@ -223,7 +223,7 @@ def test_no_way_of_splitting_a_stream_shows_a_secret_or_loses_other_text(pieces)
 @fuzz
 @given(text=st.text(st.sampled_from('\\"un\n\b\0é€😀')))
 def test_guardrails_read_the_text_of_a_typed_answer_as_it_was_meant(text):
-    assert Proposal(json.dumps(text, ensure_ascii=False), text, is_json=True).as_read == f'"{text}"'
+    assert Candidate(json.dumps(text, ensure_ascii=False), text, is_json=True).as_read == f'"{text}"'
 
 
 @pytest.mark.parametrize("change", [{"at": {}}, {"run_id": "unheard of"}])

@@ -12,7 +12,7 @@ import pydantic
 import pytest
 
 from checkrein import Agent, CheckreinError, Mock, MockCall, Regex, Schema
-from checkrein.files.mcp_json import import_servers
+from checkrein.cli.mcp_json import import_servers
 from tests.support.calling import finished
 from tests.support.processes import BIN
 

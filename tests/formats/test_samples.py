@@ -11,10 +11,10 @@ from pathlib import Path
 import psycopg
 import pytest
 
-from checkrein import Agent, Mock, ToolFinished, history
-from checkrein.journal import engine, saved
-from checkrein.journal.address import journal_address
-from checkrein.remote import lock
+from checkrein import Agent, Journal, Mock, ToolFinished
+from checkrein.journal import engine
+from checkrein.servers import lock
+from checkrein.types import history
 from tests.formats import agents
 from tests.support.journals import sql
 
@@ -57,7 +57,7 @@ def version_of(journal):
 
 async def test_reading_leaves_the_format_and_writers_that_start_at_once_migrate_it(old_journal):
     before, events = version_of(old_journal), sql(old_journal, "SELECT * FROM events")
-    await saved.read_state(journal_address(old_journal), "finished")
+    await Journal(old_journal).state("finished")
     assert version_of(old_journal) == before
     program = "import sys, checkrein; it = checkrein.Agent('mock', journal=sys.argv[1]); print(flush=True); input(); "
     command, pipe = [sys.executable, "-c", program + "it.run_sync('Go.').output", old_journal], asyncio.subprocess.PIPE
@@ -71,7 +71,7 @@ async def test_reading_leaves_the_format_and_writers_that_start_at_once_migrate_
 async def test_every_stored_event_is_read_with_all_its_fields(old_journal):
     rows = sql(old_journal, "SELECT run, body FROM events ORDER BY number")
     for run_id in {run_id for run_id, _ in rows}:
-        loaded = [event.to_dict() for event in (await saved.read_state(journal_address(old_journal), run_id)).events]
+        loaded = [event.to_dict() for event in (await Journal(old_journal).state(run_id)).events]
         assert holds(loaded, [json.loads(body)["event"] for run, body in rows if run == run_id]), run_id
     assert len(rows) > 100
 

@@ -9,7 +9,8 @@ import psycopg
 import pytest
 
 from checkrein import Agent, JournalError, Mock, RunBusy, SetupError
-from checkrein.journal import pruning, store
+from checkrein.journal import pruning
+from checkrein.journal import reads as store
 from checkrein.journal.database import open_database
 from tests.support.journals import sql
 
@@ -94,7 +95,7 @@ async def agent(journal, monkeypatch):
 
 
 async def prune(agent):
-    async with open_database(agent._journal) as database:
+    async with open_database(agent.journal.address) as database:
         return await pruning.prune(database, 3600, unfinished=False)
 
 
@@ -119,7 +120,7 @@ async def test_an_interrupted_prune_leaves_no_part_of_a_chat_and_the_next_one_fi
         await asyncio.sleep(0.01)
     pruner.cancel()
     await asyncio.wait([pruner])
-    async with open_database(agent._journal) as database:
+    async with open_database(agent.journal.address) as database:
         listed = await database.read(lambda db: store.recent(db, 99, None))
     (left,), *_ = sql(journal, "SELECT id FROM runs WHERE id LIKE '%send'")
     assert ([run for run in listed if "send" in run["id"]], agent.chat(id="c").history) == ([], [])

@@ -45,7 +45,7 @@ async def test_a_send_that_was_asked_again_is_not_resumed_and_does_not_keep_the_
     await chat.send("Pay.", run_id="second")
     with pytest.raises(RunConflict, match="moved on to 'second'"):
         await agent.resume("first")
-    async with open_database(agent._journal) as database:
+    async with open_database(agent.journal.address) as database:
         assert await prune(database, 0, unfinished=False) == 2
 
 

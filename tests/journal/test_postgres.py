@@ -87,7 +87,7 @@ async def test_pruning_never_takes_a_large_value_from_a_run_that_is_being_writte
     await agent.run("Go.")
 
     async def keep_pruning():
-        async with open_database(pruner._journal) as database:
+        async with open_database(pruner.journal.address) as database:
             while True:
                 await prune(database, 0, unfinished=False)
 
@@ -156,5 +156,5 @@ async def test_machines_share_a_journal_through_pgbouncer_in_transaction_mode(ad
 
         results = list(itertools.chain(*await asyncio.gather(*map(work, agents))))
         assert ([await agents[0].resume(it.run_id) for it in results], len(add.calls)) == (results, 32)
-        async with open_database(agents[0]._journal) as database:
+        async with open_database(agents[0].journal.address) as database:
             assert await prune(database, 0, unfinished=False) == 32

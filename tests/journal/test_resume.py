@@ -24,11 +24,11 @@ from checkrein import (
     idempotency_key,
     tool,
 )
-from checkrein.events import ApprovalDecided, CallResolved, RunStarted, SubAgentEvent
-from checkrein.journal import saved
+from checkrein.journal import loading as saved
 from checkrein.journal.database import Database, open_database
-from checkrein.messages import user_message
-from checkrein.run.state import fold
+from checkrein.state.state import fold
+from checkrein.types.events import ApprovalDecided, CallResolved, RunStarted, SubAgentEvent
+from checkrein.types.messages import user_message
 from tests.support.journals import everything_in, sql
 from tests.support.server import Reply, failure
 from tests.support.wire import DIALECTS, agent_on, begins, says
@@ -290,9 +290,9 @@ def test_the_wait_for_a_decision_after_a_crash_is_not_running_time():
 
 
 async def test_a_long_chat_is_read_in_a_few_transactions_and_folded_on_another_thread(journal, monkeypatch):
-    monkeypatch.setattr("checkrein.journal.store._SENDS_AT_ONCE", 9)
+    monkeypatch.setattr("checkrein.journal.reads._SENDS_AT_ONCE", 9)
     agent = Agent(Mock([f"Answer {n}. " * 500 for n in range(30)]), journal=journal)
-    async with agent, open_database(agent._journal) as database:
+    async with agent, open_database(agent.journal.address) as database:
         chat = agent.chat(id="c")
         for n in range(30):
             last = await chat.send(f"Question {n}.")

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import checkrein.tools.a2a.connection
-import checkrein.tools.mcp.connection  # noqa: F401  (loaded once, before the processes fork)
+
+import checkrein.servers.mcp.connection  # noqa: F401  (loaded once, before the processes fork)
 from checkrein import A2A, MCP, Agent, JournalError, Mock, RunBusy
-from checkrein.events import Recorded
+from checkrein.types.events import Recorded
 
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload([__name__, "psycopg"])

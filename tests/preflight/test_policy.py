@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from checkrein import SetupError
+from checkrein._base.options import Options
 from checkrein.preflight import CHECK_NAMES, PreflightPolicy
-from checkrein.validation import Options
 from tests.preflight.samples import WORKING, observed
 
 BLOCKING, OTHERS = CHECK_NAMES[:2], CHECK_NAMES[2:]

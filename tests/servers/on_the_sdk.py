@@ -2,6 +2,6 @@
 
 import sys
 
-from checkrein.demo.shop import server
+from checkrein.cli.demo.shop import server
 
 server.run("streamable-http", host="127.0.0.1", port=int(sys.argv[1]))

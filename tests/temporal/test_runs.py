@@ -17,8 +17,8 @@ from checkrein import (
     TextDelta,
     ToolStarted,
 )
-from checkrein.events import SecretRedacted
 from checkrein.temporal import TemporalAgent
+from checkrein.types.events import SecretRedacted
 from tests.support.journals import everything_in, sql
 from tests.support.processes import free_port, wait_until
 from tests.temporal import served

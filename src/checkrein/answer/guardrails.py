@@ -7,12 +7,11 @@ from msgspec import Struct
 from pydantic import Field, PrivateAttr, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from .. import schemas
-from ..errors import did_you_mean
-from ..events import GuardrailEscalation, GuardrailFailed, GuardrailPassed, Recorded
-from ..patterns import RegularExpression, compile_pattern
-from ..providers.prices import Price
-from ..validation import AnyCase, Number, Options, Seconds, setting_name
+from .._base.errors import did_you_mean
+from .._base.json_schema import JsonSchema, parse_json, refuse_miscased
+from .._base.options import AnyCase, Number, Options, RegularExpression, Seconds, compile_pattern, setting_name
+from ..types.events import GuardrailEscalation, GuardrailFailed, GuardrailPassed, Recorded
+from ..types.price import Price
 
 Count = Annotated[int, Field(ge=0)] | None
 OnFailure = Literal["retry", "escalate", "fail"]
@@ -54,7 +53,7 @@ class Length(Guardrail):
             raise ValueError("a length guardrail's minimum is above its maximum")
         return self
 
-    def breach(self, text: str) -> str | None:
+    def check(self, text: str) -> str | None:
         words = len(text.split()) if (self.min_words, self.max_words) != (None, None) else 0
         for (unit, least, most), count in zip(self._bounds(), (words, len(text)), strict=True):
             if least is not None and count < least:
@@ -72,7 +71,7 @@ class Regex(Guardrail):
     pattern: RegularExpression = Field(kw_only=False)
     negate: bool = False
 
-    def breach(self, text: str) -> str | None:
+    def check(self, text: str) -> str | None:
         if (compile_pattern(self.pattern).search(text) is not None) != self.negate:
             return None
         return f"The answer must {'not ' if self.negate else ''}match the regular expression {self.pattern}"
@@ -84,20 +83,20 @@ class Schema(Guardrail):
     main_setting = "json_schema"
     type: Annotated[Literal["schema"], AnyCase] = "schema"
     json_schema: dict[str, Any] = Field(kw_only=False)
-    _checker: schemas.Schema = PrivateAttr()
+    _checker: JsonSchema = PrivateAttr()
 
     @model_validator(mode="after")
     def _compile(self) -> Self:
         try:
-            self._checker = schemas.Schema(self.json_schema, quote_values=False, check_formats=True)
-            schemas.refuse_miscased(self.json_schema)
+            self._checker = JsonSchema(self.json_schema, quote_values=False, check_formats=True)
+            refuse_miscased(self.json_schema)
         except ValueError as error:
             raise ValueError(f"json_schema is not a valid JSON Schema: {error}") from None
         return self
 
-    def breach(self, text: str) -> str | None:
+    def check(self, text: str) -> str | None:
         try:
-            problems = self._checker.problems(schemas.parse_json(text))
+            problems = self._checker.problems(parse_json(text))
         except ValueError as error:
             return f"The answer must be JSON and nothing else ({error})."
         return f"The answer does not fit its schema: {'; '.join(problems)}." if problems else None

@@ -7,9 +7,9 @@ from typing import Any
 
 import pydantic
 
-from ..errors import SetupError
-from ..schemas import Schema, parse_json, refuse_miscased
-from ..typed import InvalidValue, TypeChecker
+from .._base.errors import SetupError
+from .._base.json_schema import JsonSchema, map_schemas, parse_json, refuse_miscased
+from .._base.type_checker import InvalidValue, TypeChecker
 
 _FENCE = re.compile(r"^[ \t]*```[a-zA-Z]*[ \t]*\r?$", re.MULTILINE)
 
@@ -34,11 +34,11 @@ class OutputType:
     """A pydantic model, dataclass, TypedDict or other type, or a JSON Schema."""
 
     def __init__(self, given: Any) -> None:
-        self._checker: Schema | TypeChecker
+        self._checker: JsonSchema | TypeChecker
         try:
             if isinstance(given, Mapping):
                 self.schema = _schema_in(given)
-                self._checker = self._as_shown = Schema(self.schema, quote_values=False, check_formats=True)
+                self._checker = self._as_shown = JsonSchema(self.schema, quote_values=False, check_formats=True)
             else:
                 self._checker = TypeChecker(given, quote_values=False)
                 self.schema, self._as_shown = self._checker.schema, self._checker.as_shown
@@ -86,15 +86,10 @@ class OutputType:
 def nested(schema: dict[str, Any], under: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """The schema as a property of another, and the definitions that must move up to that one's root."""
 
-    def repoint(node: Any) -> Any:
-        if isinstance(node, list):
-            return [repoint(item) for item in node]
-        if not isinstance(node, dict):
-            return node
-        copy = {key: repoint(child) for key, child in node.items()}
+    def repoint(node: dict[str, Any]) -> dict[str, Any]:
         if re.match(r"#($|/(?!\$defs/|definitions/))", str(node.get("$ref"))):
-            copy["$ref"] = f"#/properties/{under}{node['$ref'][1:]}"
-        return copy
+            node["$ref"] = f"#/properties/{under}{node['$ref'][1:]}"
+        return node
 
-    schema = repoint({key: value for key, value in schema.items() if key not in ("$schema", "$id")})
+    schema = map_schemas({key: value for key, value in schema.items() if key not in ("$schema", "$id")}, repoint)
     return schema, {key: schema.pop(key) for key in ("$defs", "definitions") if key in schema}

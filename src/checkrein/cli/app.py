@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ..errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerError, SetupError
+from .._base.errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerError, SetupError
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -397,7 +397,7 @@ def schema() -> None:
 @app.command()
 def demo() -> None:
     """Watch the loop work, with no key and no network."""
-    from .demo import play
+    from .demo.scenes import play
 
     raise typer.Exit(play())
 
@@ -410,8 +410,8 @@ def main() -> None:
     try:
         app(prog_name="checkrein")
     except (CheckreinError, OSError) as error:
-        from ..terminal import inert
+        from .._base.text import escape_controls
 
-        print(f"error: {inert(str(error))}", file=sys.stderr)
+        print(f"error: {escape_controls(str(error))}", file=sys.stderr)
         refused = isinstance(error, EndpointDenied | DefinitionsChanged)
         sys.exit(2 if isinstance(error, SetupError | ServerError) and not refused else 1)

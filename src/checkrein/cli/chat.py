@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from ..errors import CheckreinError
-from ..reading import stdin_text
+from .._base.errors import CheckreinError
+from .._base.files import stdin_text
+from .._base.text import escape_controls
 from ..stream import Stream
-from ..terminal import inert
 from .journals import journal_option
-from .loading import load_for_running, parse_context
-from .view import PAUSED, conclude, watch
+from .loading import journal_of, load_for_running, parse_context
+from .view import PAUSED, conclude
+from .watch import watch
 
 _HELP = "/clear forgets the conversation, /exit or Ctrl-D leaves, Ctrl-C stops a turn, Alt-Enter adds a line."
 
@@ -20,12 +21,12 @@ _HELP = "/clear forgets the conversation, /exit or Ctrl-D leaves, Ctrl-C stops a
 def chat_with(file: Path, model: str | None, chat_id: str | None, context: str | None, journal: str | None) -> int:
     for_whom = parse_context(context)
     agent = load_for_running(file, model, journal)
-    interactive, options = sys.stdin.isatty(), journal_option(agent._plan.journal)
+    interactive, options = sys.stdin.isatty(), journal_option(journal_of(agent))
     with agent:
         chat = agent.chat(id=chat_id, context=for_whom)
         if interactive:
             earlier = f", after {len(chat.history)} earlier messages" if chat.history else ""
-            print(f"Chatting with {inert(agent.model)}{earlier}. {_HELP}", file=sys.stderr)
+            print(f"Chatting with {escape_controls(agent.model)}{earlier}. {_HELP}", file=sys.stderr)
         worst = _take_turn(chat.resume_stream(), options) if chat.unfinished_run else 0
         typed = _typed_lines() if interactive else iter(lambda: stdin_text(sys.stdin.buffer.readline), "")
         lines = filter(None, map(str.strip, typed))
@@ -36,10 +37,10 @@ def chat_with(file: Path, model: str | None, chat_id: str | None, context: str |
                 print(_HELP, file=sys.stderr)
             else:
                 worst = max(worst, _take_turn(chat.stream(line), options))
-    if agent._plan.journal and (chat.history or chat.unfinished_run):
+    if journal_of(agent) and (chat.history or chat.unfinished_run):
         given = [*(["--model", model] if model else []), *(["--context", context] if context else [])]
         again = shlex.join(["checkrein", "chat", str(file), "--id", chat.id, *given])
-        print(inert(f"To go on: {again}{options}"), file=sys.stderr)
+        print(escape_controls(f"To go on: {again}{options}"), file=sys.stderr)
     return 0 if interactive and worst != PAUSED else worst
 
 
@@ -51,7 +52,7 @@ def _take_turn(stream: Stream[Any], options: str) -> int:
         print("Stopped. The conversation is kept.", file=sys.stderr)
         return 0
     except CheckreinError as error:
-        print(f"error: {inert(str(error))}", file=sys.stderr)
+        print(f"error: {escape_controls(str(error))}", file=sys.stderr)
         return 1
     return conclude(result, options)
 

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ..providers.table import key_from_environment, split_model
-from ..terminal import inert
+from .._base.text import escape_controls
+from ..models.providers import key_from_environment, split_model
 from ..tools.base import Tool
 from .loading import lacks_a_model, load_for_inspection
 
@@ -25,4 +25,4 @@ def check_file(file: Path) -> None:
         summary = tool.description.strip().partition("\n")[0][:_LONGEST_SUMMARY]
         marks = [tool.server, "asks" if tool.ask else None] if isinstance(tool, Tool) else []
         lines.append(f"  {tool.name:{width}}  {''.join(f'[{mark}] ' for mark in marks if mark)}{summary}".rstrip())
-    print(inert("\n".join(lines)))
+    print(escape_controls("\n".join(lines)))

@@ -5,24 +5,23 @@ import logging
 import shlex
 import signal
 import sys
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..errors import SetupError
-from ..files.agent_file import offline
-from ..journal.address import Address, Postgres
-from ..journal.origin import is_python_name
-from ..journal.store import summary
-from ..journal.submissions import Assignment, assignment
-from ..temporal import TemporalAgent, serve
+from .._base.concurrency import run_blocking
+from .._base.errors import SetupError
+from .._base.files import is_python_name
+from .._base.text import escape_controls, json_for_stdout
+from ..config.agent_file import offline
+from ..journal.journal import Journal
+from ..journal.queue import Assignment
+from ..temporal.client import TemporalAgent
 from ..temporal.connection import connect, log_through_python
 from ..temporal.following import RemoteStream
+from ..temporal.worker import serve
 from ..temporal.workflow import DEFAULT_QUEUE
-from ..terminal import inert, inert_json
-from ..threads import run_blocking
-from .journals import chosen_journal, in_journal
-from .loading import lacks_a_model, load_for_running
+from .journals import chosen_journal
+from .loading import journal_of, lacks_a_model, load_for_running
 from .run import present
 
 
@@ -39,9 +38,10 @@ class Cluster(NamedTuple):
             ["--temporal", self.address, *["--namespace", self.namespace or ""] * bool(self.namespace)]
         )
 
-    def by_name(self, journal: Address, to: Assignment) -> TemporalAgent[Any]:
-        where = journal.url if isinstance(journal, Postgres) else journal
-        return TemporalAgent(to.agent, self.address, journal=where, task_queue=to.task_queue, namespace=self.namespace)
+    def by_name(self, journal: Journal, to: Assignment) -> TemporalAgent[Any]:
+        return TemporalAgent(
+            to.agent, self.address, journal=journal, task_queue=to.task_queue, namespace=self.namespace
+        )
 
     def agent(self, file: Path, journal: str | None) -> TemporalAgent[Any]:
         """`file` may also be just the name that the workers serve."""
@@ -51,13 +51,10 @@ class Cluster(NamedTuple):
         offline.set(True)  # The workers have the keys.
         stand_in = "mock" if lacks_a_model(file) else None
         agent = load_for_running(file, stand_in, journal)
-        remote = TemporalAgent(agent, self.address, task_queue=queue, namespace=self.namespace)
-        if stand_in:
-            del remote._expected["model"]
-        return remote
+        return TemporalAgent(agent, self.address, task_queue=queue, namespace=self.namespace, any_model=bool(stand_in))
 
-    def for_saved(self, journal: Address, run_id: str) -> TemporalAgent[Any]:
-        if not (to := in_journal(journal, partial(assignment, run_id=run_id))):
+    def for_saved(self, journal: Journal, run_id: str) -> TemporalAgent[Any]:
+        if not (to := run_blocking(journal.queue.assignment(run_id))):
             raise SetupError(f"The run {run_id!r} was never given to a worker. To give it, resume it with --agent.")
         return self.by_name(journal, to)
 
@@ -66,14 +63,14 @@ class Cluster(NamedTuple):
         if not remote.has_workers_sync():
             print("No worker serves the task queue. The run waits for one.", file=sys.stderr)
         if not self.detach:
-            return present(stream, remote._journal, as_json=as_json, resume_options=self.options)
+            return present(stream, remote.journal, as_json=as_json, resume_options=self.options)
         run_blocking(stream.detach())
-        print(inert_json(json.dumps({"run_id": stream.run_id})) if as_json else inert(stream.run_id))
+        print(json_for_stdout(json.dumps({"run_id": stream.run_id})) if as_json else escape_controls(stream.run_id))
         return 0
 
     def cancel(self, run_id: str, given: str | None) -> None:
         self.for_saved(journal := chosen_journal(given), run_id).cancel_sync(run_id)
-        status = in_journal(journal, partial(summary, run_id=run_id))["status"]
+        status = run_blocking(journal.summary(run_id))["status"]
         print(f"The run is {status}.", file=sys.stderr)
 
     def follow(self, run_id: str, given: str | None, *, as_json: bool) -> int:
@@ -81,14 +78,14 @@ class Cluster(NamedTuple):
         return self.present(remote, remote.follow(run_id), as_json=as_json)
 
 
-class _Inert(logging.Formatter):
+class _Escaping(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return inert(super().format(record))
+        return escape_controls(super().format(record))
 
 
 def _show_logs(**levels: int) -> None:
     log_through_python()
-    (handler := logging.StreamHandler()).setFormatter(_Inert("%(asctime)s %(message)s"))
+    (handler := logging.StreamHandler()).setFormatter(_Escaping("%(asctime)s %(message)s"))
     for name, level in levels.items():
         logging.getLogger(name).addHandler(handler)
         logging.getLogger(name).setLevel(level)
@@ -100,8 +97,8 @@ def _begin_drain(*_: object) -> None:
 
 
 def work(files: list[Path], journal: str | None, cluster: Cluster, tls: dict[str, str | None], **limits: Any) -> None:
-    agents = [load_for_running(file, None, journal) for file in files]
-    if not all(agent._plan.journal for agent in agents):
+    agents = [load_for_running(file, None, journal, asks_here=False) for file in files]
+    if not all(map(journal_of, agents)):
         raise SetupError("A worker goes on with runs from a journal. Name one with --journal.")
     _show_logs(checkrein=logging.INFO, temporalio=logging.ERROR)
     signal.signal(signal.SIGTERM, _begin_drain)

@@ -9,12 +9,12 @@ from typing import Any
 
 from ruamel.yaml import YAML
 
-from ..errors import SetupError
-from ..files.mcp_json import Imported, import_servers
-from ..providers.table import first_with_key, split_model
-from ..terminal import inert
+from .._base.errors import SetupError
+from .._base.text import escape_controls
+from ..models.providers import first_with_key, split_model
+from .mcp_json import Imported, import_servers
 
-SCHEMA = files("checkrein.files") / "agent.schema.json"
+SCHEMA = files("checkrein.config") / "agent.schema.json"
 _SCHEMA_COPY = "checkrein.schema.json"
 _MCP_EXAMPLE = """\
 # mcp:
@@ -39,7 +39,10 @@ def write_agent_file(file: Path, source: Path | None, model: str | None) -> None
     name = shlex.quote(str(file))
     lines = [f"Wrote {file}, and {_SCHEMA_COPY} for your editor.", *imported.notes]
     lines += ["Every call will ask you first. List the tools that need not under `allow`."] if imported.servers else []
-    print(inert("\n".join([*lines, f"Next: checkrein check {name}, then checkrein run {name}"])), file=sys.stderr)
+    print(
+        escape_controls("\n".join([*lines, f"Next: checkrein check {name}, then checkrein run {name}"])),
+        file=sys.stderr,
+    )
 
 
 def _model(given: str | None, notes: list[str]) -> str:

@@ -8,10 +8,10 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
-from .. import events as e
-from ..events import Event, TextDelta, ThinkingDelta
-from ..result import Result
-from ..terminal import inert
+from .._base.text import escape_controls
+from ..types import events as e
+from ..types.events import Event, TextDelta, ThinkingDelta
+from ..types.result import Result
 from .view import PlainView, tally
 
 _THINKING_LINES = 4
@@ -67,7 +67,7 @@ class LiveView(PlainView):
 
     def line(self, text: str, style: str) -> None:
         if self._postponed is None:
-            self._console.print(Text(inert(text), style), soft_wrap=True)
+            self._console.print(Text(escape_controls(text), style), soft_wrap=True)
         else:
             self._postponed.append((text, style))
 
@@ -84,7 +84,7 @@ class LiveView(PlainView):
     def _frame(self) -> RenderableType:
         doing = ", ".join(list(self._running.values())) or self._model
         spent = tally(self._turns, self._tokens, self._cost, time.monotonic() - self._began)
-        self._spinner.update(text=Text(inert(f"{doing} · {spent}"), "dim"))
+        self._spinner.update(text=Text(escape_controls(f"{doing} · {spent}"), "dim"))
         text_lines = max(1, self._console.height - _THINKING_LINES - 3)
         return Group(
             *self._tail(self._thinking, _THINKING_LINES, "dim italic"),
@@ -95,4 +95,4 @@ class LiveView(PlainView):
     def _tail(self, pieces: list[str], lines: int, style: str) -> list[Text]:
         room = lines * self._console.width
         end = "\n".join("".join(pieces[-room:])[-room:].split("\n")[-lines:])
-        return list(Text(inert(end), style).wrap(self._console, self._console.width))[-lines:] if end else []
+        return list(Text(escape_controls(end), style).wrap(self._console, self._console.width))[-lines:] if end else []

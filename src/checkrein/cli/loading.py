@@ -6,45 +6,76 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .._base.errors import SetupError
+from .._base.files import is_python_name
+from .._base.json_schema import parse_json
+from .._base.terminal import answer_at_terminal, approve_at_terminal, has_terminal
+from .._base.text import escape_controls
 from ..agent import Agent
-from ..errors import SetupError
-from ..files.agent_file import AgentFile
-from ..journal.address import Address
-from ..journal.origin import import_agent, is_python_name
-from ..providers.table import PROVIDERS, key_from_environment
-from ..schemas import parse_json
-from ..terminal import inert
+from ..config.agent_file import AgentFile
+from ..journal.journal import Journal
+from ..journal.origin import locate
+from ..models.providers import PROVIDERS, key_from_environment
+from ..types.events import Origin
 from .journals import journal_or_none
 
 
-def load_agent(
-    file: Path, model: str | None, *, writes_lock: bool = True, journal: Address | None = None
-) -> Agent[Any]:
-    """`file` may also be `module:attr`. `journal` replaces the agent's own."""
-    agent: Agent[Any]
-    if is_python_name(str(file)):
-        if model:
-            raise SetupError("--model works with agent files only.")
-        agent = import_agent(str(file))
-        where, _, name = str(file).rpartition(":")
-        agent._plan.source = f"{os.path.abspath(where) if where.endswith('.py') else where}:{name}"
-    elif file.suffix == ".py":
+def load_agent(file: Path, model: str | None) -> Agent[Any]:
+    """`file` may also be `module:attr`."""
+    if is_python_name(str(file)) and model:
+        raise SetupError("--model works with agent files only.")
+    if file.suffix == ".py":
         raise SetupError(f"Name the agent in that program, as in {file}:agent.")
-    else:
-        agent = Agent.from_file(file, **{"model": model} if model else {})
-    plan = agent._plan
-    plan.asks_at_terminal = True
-    plan.save_in(journal or plan.journal)
-    plan.pool.lock = plan.pool.lock and replace(plan.pool.lock, writes=writes_lock, on_first_use=_report_pin)
-    return agent
+    return Agent.load(file, **{"model": model} if model else {})
 
 
-def load_for_running(file: Path, model: str | None, journal: str | None) -> Agent[Any]:
+def for_running(agent: Agent[Any], journal: Journal | None, *, asks_here: bool = True) -> Agent[Any]:
+    """The agent as a command runs it: with this journal, pinning new servers, and asking at the terminal."""
+    if type(agent).run is not Agent.run and type(agent).stream is Agent.stream:
+        raise SetupError(
+            f"{type(agent).__name__} has its own `run`, which the command line would skip. Put that code in hooks."
+        )
+    changes: dict[str, Any] = {"journal": journal}
+    if agent.lock:
+        changes["lock"] = replace(agent.lock, writes=True, on_first_use=_report_pin)
+    if asks_here and has_terminal():
+        changes["on_approval"] = agent.settings.on_approval or approve_at_terminal
+        changes["on_prompt"] = agent.settings.on_prompt or answer_at_terminal
+    return agent.replace(**changes)
+
+
+def load_for_running(file: Path, model: str | None, journal: str | None, *, asks_here: bool = True) -> Agent[Any]:
     """The journal is the one given, or the agent's own, or the user's; "off" means none."""
     agent = load_agent(file, model)
-    own = None if journal else agent._plan.journal
-    agent._plan.save_in(own or journal_or_none(journal))
-    return agent
+    own = None if journal else journal_of(agent)
+    return for_running(agent, own or journal_or_none(journal), asks_here=asks_here)
+
+
+def journal_of(agent: Agent[Any]) -> Journal | None:
+    return None if agent.settings.journal is None else agent.journal
+
+
+def agent_of(origin: Origin | None, given: str | None, journal: Journal | None) -> Agent[Any]:
+    """The agent that a run was started with, built in its project's folder, wherever that is now."""
+    if not given:
+        if not (origin and origin.source):
+            raise SetupError(
+                "The run's agent was not in a file or a module's variable. Name it: --agent FILE or module:attr."
+            )
+        origin = locate(origin, journal.address if journal and isinstance(journal.address, Path) else None)
+        enter(origin.folder)
+        given = origin.source or ""
+    return for_running(load_agent(Path(given), origin.model if origin else None), journal)
+
+
+def enter(folder: str) -> None:
+    """Work in a project's folder, and say so if it is not this one."""
+    if folder != os.getcwd():
+        print(escape_controls(f"Using the project in {folder}."), file=sys.stderr)
+        try:
+            os.chdir(folder)
+        except OSError as error:
+            raise SetupError(f"Cannot enter the run's folder {folder}: {error.strerror}. Pass --agent.") from None
 
 
 def parse_context(text: str | None) -> dict[str, Any] | None:
@@ -55,7 +86,7 @@ def parse_context(text: str | None) -> dict[str, Any] | None:
 
 
 def _report_pin(words: str) -> None:
-    print(inert(words), file=sys.stderr)
+    print(escape_controls(words), file=sys.stderr)
 
 
 def lacks_a_model(file: Path) -> bool:
@@ -68,4 +99,5 @@ def lacks_a_model(file: Path) -> bool:
 
 
 def load_for_inspection(file: Path) -> Agent[Any]:
-    return load_agent(file, "mock" if lacks_a_model(file) else None, writes_lock=False)
+    agent = load_agent(file, "mock" if lacks_a_model(file) else None)
+    return agent.replace(lock=replace(agent.lock, writes=False)) if agent.lock else agent

@@ -3,8 +3,8 @@
 import sys
 from pathlib import Path
 
-from ..terminal import inert
-from ..threads import run_blocking
+from .._base.concurrency import run_blocking
+from .._base.text import escape_controls
 from .loading import load_for_inspection
 
 
@@ -12,7 +12,7 @@ def lock_file(file: Path, *, check: bool) -> int:
     agent = load_for_inspection(file)
     diff = run_blocking(agent.renew_lock(write=not check))
     if diff:
-        print(inert(diff))
+        print(escape_controls(diff))
     if check and diff:
         print(f"The servers differ from the lock. If the change is good, run: checkrein lock {file}", file=sys.stderr)
         return 1

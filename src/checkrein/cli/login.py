@@ -3,10 +3,10 @@
 import sys
 from pathlib import Path
 
-from ..errors import SetupError
+from .._base.errors import SetupError
+from .._base.text import escape_controls
 from ..preflight.urls import without_secrets
-from ..terminal import inert
-from ..tools.mcp.settings import MCP, MCPSettings
+from ..servers.mcp.settings import MCP, MCPSettings
 from .loading import load_for_inspection
 
 
@@ -23,7 +23,7 @@ def log_out(source: str, name: str | None) -> None:
 
 
 def _say(words: str) -> None:
-    print(inert(words), file=sys.stderr)
+    print(escape_controls(words), file=sys.stderr)
 
 
 def _chosen(source: str, name: str | None) -> MCPSettings:
@@ -32,10 +32,9 @@ def _chosen(source: str, name: str | None) -> MCPSettings:
             raise SetupError("A server's name goes with an agent file, not with a URL.")
         return MCP(source)
     servers = {
-        path + server.name: server.settings
-        for path, plan in load_for_inspection(Path(source))._plan.with_sub_agents()
-        for server in plan.pool.servers
-        if isinstance(server.settings, MCPSettings) and server.settings.takes_login
+        name: server
+        for name, server in load_for_inspection(Path(source)).servers.items()
+        if isinstance(server, MCPSettings) and server.takes_login
     }
     if not servers:
         raise SetupError(f"{source} has no MCP server to log in to: one with a `url`, and no credentials of its own.")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from html import escape
 
-from ..terminal import inert
+from .._base.text import escape_controls
 from .timeline import Row
 
 _FOLD_OVER = 400
@@ -49,4 +49,4 @@ def _item(row: Row) -> str:
 
 def _text(text: str) -> str:
     """Plain ASCII, so that the page reads the same whatever encoding a shell redirects it in."""
-    return escape(inert(text)).encode("ascii", "xmlcharrefreplace").decode()
+    return escape(escape_controls(text)).encode("ascii", "xmlcharrefreplace").decode()

@@ -4,16 +4,15 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ..errors import SetupError
+from .._base.concurrency import gather_or_cancel, run_blocking
+from .._base.errors import SetupError
+from .._base.secrets import Secrets
+from .._base.text import escape_controls, json_for_stdout
 from ..preflight import PreflightPolicy
-from ..redaction import Secrets
-from ..remote.gate import Finding, Gate, Preflight
-from ..remote.server import Server
-from ..tasks import together
-from ..terminal import inert, inert_json
-from ..threads import run_blocking
-from ..tools.a2a.settings import A2A
-from ..tools.mcp.settings import MCP
+from ..servers.a2a.settings import A2A
+from ..servers.gate import Finding, Gate, Preflight
+from ..servers.mcp.settings import MCP
+from ..servers.server import Server
 
 
 def probe(
@@ -37,7 +36,7 @@ def probe(
     secrets = Secrets(described["mcp"].secrets())
     gate = Gate(Preflight(**settings, **{"policy": PreflightPolicy()} if strict else {}))  # type: ignore[arg-type]
     tries = [gate.examine([Server(described[kind], kind, secrets)]) for kind in kinds]
-    found = max((findings[0] for findings in run_blocking(together(tries))), key=_closeness)
+    found = max((findings[0] for findings in run_blocking(gather_or_cancel(tries))), key=_closeness)
     print(secrets.redact(_as_json(found, guild=guild) if as_json else _as_table(found, guild=guild)))
     return 0 if found.decision else 1
 
@@ -58,7 +57,9 @@ def _as_table(found: Finding, *, guild: bool) -> str:
     rows = [f"  {check.status:8} {check.name:22} {check.detail}".rstrip() for check in seen.checks]
     reasons = [f"  {reason}" for reason in found.decision.reasons]
     reasons += [f"  It redirects to {seen.redirect}"] if seen.redirect else []
-    return inert("\n".join([f"{seen.endpoint}, {how}", *rows, "Allowed." if found.decision else "Denied:", *reasons]))
+    return escape_controls(
+        "\n".join([f"{seen.endpoint}, {how}", *rows, "Allowed." if found.decision else "Denied:", *reasons])
+    )
 
 
 def _as_json(found: Finding, *, guild: bool) -> str:
@@ -67,4 +68,4 @@ def _as_json(found: Finding, *, guild: bool) -> str:
         "reasons": [{"check": it.check, "text": it.text, "setting": it.setting} for it in found.decision.reasons],
         "protocol": None if guild else found.server.kind,
     }
-    return inert_json(json.dumps(decision | found.observation.to_data(), ensure_ascii=False))
+    return json_for_stdout(json.dumps(decision | found.observation.to_data(), ensure_ascii=False))

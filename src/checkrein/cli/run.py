@@ -9,16 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from ..errors import SetupError
-from ..events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
-from ..journal.address import Address
-from ..messages import Media, Message
-from ..reading import LARGEST_INPUT, as_text, read_limited, stdin_text
-from ..result import Result
-from ..terminal import inert_json
+from .._base.errors import SetupError
+from .._base.files import LARGEST_INPUT, as_text, read_limited, stdin_text
+from .._base.text import json_for_stdout
+from ..journal.journal import Journal
+from ..types.events import CallWaiting, ModelResponded, RunStarted, SubAgentEvent
+from ..types.messages import Media, Message
+from ..types.result import Result
 from .journals import journal_option
-from .loading import load_for_running, parse_context
-from .view import conclude, watch
+from .loading import journal_of, load_for_running, parse_context
+from .view import conclude
+from .watch import watch
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -43,7 +44,7 @@ def run_file(
     if not cluster:
         agent = load_for_running(file, model, journal)
         stream = agent.stream(_prompt(prompt, attachments, file, agent.prompt), run_id=run_id, context=for_whom)
-        return present(stream, agent._plan.journal, as_json=as_json)
+        return present(stream, journal_of(agent), as_json=as_json)
     if model:
         raise SetupError("--model does not go with --temporal: the workers' agent names the model.")
     remote = cluster.agent(file, journal)
@@ -63,13 +64,13 @@ def _prompt(given: str | None, attachments: list[Path], file: Path, in_file: str
     return [text or "", *attached]
 
 
-def present(stream: Any, journal: Address | None, *, as_json: bool, resume_options: str = "") -> int:
+def present(stream: Any, journal: Journal | None, *, as_json: bool, resume_options: str = "") -> int:
     """Show a run as it goes, then its ending. Gives the exit code."""
     try:
         result = watch(stream, saved=journal is not None)
     finally:
         if as_json and stream.result:  # Also after an error or Ctrl-C: what was done and spent.
-            print(inert_json(_for_stdout(stream.result).to_json()))
+            print(json_for_stdout(_for_stdout(stream.result).to_json()))
     return conclude(result, journal_option(journal), resume_options, with_answer=not as_json)
 
 

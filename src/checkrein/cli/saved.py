@@ -4,25 +4,22 @@ import os
 import shlex
 import sys
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from ..errors import SetupError
-from ..events import Origin, Resolution
-from ..journal import saved
-from ..journal.address import Address
-from ..journal.origin import is_python_name
-from ..journal.project import locate
-from ..journal.submissions import assignment, started
-from ..providers.table import PROVIDERS, key_from_environment
-from ..redaction import Secrets
-from ..run.waits import Wait, command
-from ..terminal import inert, shown_arguments
-from ..threads import run_blocking
-from .journals import agent_of, chosen_journal, enter, in_journal, journal_option
+from .._base.concurrency import run_blocking
+from .._base.errors import SetupError
+from .._base.files import is_python_name
+from .._base.text import escape_controls, shown_arguments
+from ..journal.export import read_export
+from ..journal.journal import Journal
+from ..journal.origin import locate
+from ..types.events import Resolution
+from ..types.result import Wait
+from .journals import chosen_journal, journal_option
+from .view import command
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -30,47 +27,48 @@ if TYPE_CHECKING:
 
 def is_for_workers(run_id: str, journal: str | None) -> bool:
     """Whether the run was given to workers, and the environment says where they are."""
-    has_address = os.environ.get("TEMPORAL_ADDRESS")
-    return bool(has_address and in_journal(chosen_journal(journal), partial(assignment, run_id=run_id)))
+    return bool(os.environ.get("TEMPORAL_ADDRESS")) and _is_queued(chosen_journal(journal), run_id)
+
+
+def _is_queued(journal: Journal, run_id: str) -> bool:
+    return bool(run_blocking(journal.queue.assignment(run_id)))
 
 
 def resume(run_id: str, given: str | None, agent: str | None, cluster: "Cluster | None", *, as_json: bool) -> int:
+    from .loading import agent_of
     from .run import present
 
     journal = chosen_journal(given)
     if cluster:
         remote = cluster.agent(Path(agent), given) if agent else cluster.for_saved(journal, run_id)
         return cluster.present(remote, remote.resume_stream(run_id), as_json=as_json)
-    if not agent and in_journal(journal, partial(assignment, run_id=run_id)):
+    if not agent and _is_queued(journal, run_id):
         raise SetupError(f"The run {run_id!r} is the workers'. Pass --temporal ADDRESS or, to run it here, --agent.")
-    stream = agent_of(_origin(journal, run_id), agent, journal).resume_stream(run_id)
+    stream = agent_of(run_blocking(journal.origin(run_id)), agent, journal).resume_stream(run_id)
     return present(stream, journal, as_json=as_json, resume_options=f" --agent {shlex.quote(agent)}" if agent else "")
 
 
-def _origin(journal: Address, run_id: str) -> Origin | None:
-    return first.origin if (first := in_journal(journal, partial(started, run_id=run_id))) else None
-
-
-def _secrets_for(text: str | None, journal: Address, run_id: str) -> Secrets:
+def _redacting(text: str | None, journal: Journal, run_id: str) -> Journal:
     """What a person types is saved too, so it is redacted with as many of the agent's secrets as are known here."""
     if text:
-        from ..files.agent_file import offline
+        from ..config.agent_file import offline
+        from .loading import agent_of
 
         offline.set(True)
         with suppress(SetupError):
-            return agent_of(_origin(journal, run_id), None, journal)._plan.secrets  # type: ignore[no-any-return]
-    return Secrets(map(key_from_environment, PROVIDERS))
+            return agent_of(run_blocking(journal.origin(run_id)), None, journal).journal
+    return journal
 
 
 def approve(run_id: str, call: str | None, answer: str | None, journal: str | None, cluster: "Cluster | None") -> None:
     path = chosen_journal(journal)
-    wait = run_blocking(saved.approve(path, run_id, call, answer, _secrets_for(answer, path, run_id)))
+    wait = _redacting(answer, path, run_id).approve_sync(run_id, call, answer=answer)
     _confirm("Approved" if answer is None else "Answered", wait, run_id, path, cluster)
 
 
 def deny(run_id: str, call: str | None, reason: str, journal: str | None, cluster: "Cluster | None") -> None:
     path = chosen_journal(journal)
-    wait = run_blocking(saved.deny(path, run_id, call, reason, _secrets_for(reason, path, run_id)))
+    wait = _redacting(reason, path, run_id).deny_sync(run_id, call, reason=reason)
     _confirm("Denied", wait, run_id, path, cluster)
 
 
@@ -86,41 +84,38 @@ def resolve(
     if len(outcomes) != 1:
         raise SetupError("Give exactly one of --happened, --retry and --abort.")
     path = chosen_journal(journal)
-    wait = run_blocking(saved.resolve(path, run_id, call, outcomes[0], result, _secrets_for(result, path, run_id)))
+    wait = _redacting(result, path, run_id).resolve_sync(run_id, call, outcome=outcomes[0], result=result)
     _confirm(f"Resolved ({outcomes[0]})", wait, run_id, path, cluster)
 
 
-def _confirm(verb: str, wait: Wait, run_id: str, journal: Address, cluster: "Cluster | None") -> None:
+def _confirm(verb: str, wait: Wait, run_id: str, journal: Journal, cluster: "Cluster | None") -> None:
     what = f"{wait.name} {shown_arguments(wait.arguments)}" if wait.name else "the answer"
-    print(inert(f"{verb}: {what}"), file=sys.stderr)
+    print(escape_controls(f"{verb}: {what}"), file=sys.stderr)
     lead, then, options = "Next", "resume", journal_option(journal)
     if cluster:
         options += cluster.options
-        if run_blocking(cluster.for_saved(journal, run_id)._wake(run_id)):
+        if run_blocking(cluster.for_saved(journal, run_id).wake(run_id)):
             lead, then = "It goes on once nothing else waits. To watch", "follow"
-    elif in_journal(journal, partial(assignment, run_id=run_id)):
+    elif _is_queued(journal, run_id):
         lead, options = "Its workers notice within five minutes. To wake it now", options + " --temporal ADDRESS"
-    print(inert(f"{lead}: {command(then, options, run_id)}"), file=sys.stderr)
+    print(escape_controls(f"{lead}: {command(then, options, run_id)}"), file=sys.stderr)
 
 
 def export(run_id: str, file: Path, journal: str | None) -> None:
-    from ..journal.replay import export_run
-
     if file.exists():
         raise SetupError(f"{file} exists. Name another file.")
-    export_run(run_blocking(saved.read_state(chosen_journal(journal), run_id)), file)
-    print(inert(f"Wrote {file}. It holds the whole conversation: read it before you share it."), file=sys.stderr)
+    chosen_journal(journal).export_sync(run_id, file)
+    print(
+        escape_controls(f"Wrote {file}. It holds the whole conversation: read it before you share it."), file=sys.stderr
+    )
 
 
 def replay(file: Path, agent: str | None) -> None:
-    from ..files.agent_file import offline
-    from ..journal.replay import read_recording, replay
-    from ..run.state import fold
-    from .loading import lacks_a_model
+    from ..config.agent_file import offline
+    from .loading import agent_of, enter, lacks_a_model
     from .view import print_answer
 
-    recording = read_recording(file)
-    started = fold(recording.events[:1]).started
+    started = read_export(file).started
     origin = started.origin
     if not agent and origin and origin.source:
         found = locate(origin, file, is_export=True)
@@ -131,7 +126,7 @@ def replay(file: Path, agent: str | None) -> None:
     offline.set(True)
     if origin and not origin.model and agent and lacks_a_model(Path(agent)):
         origin = replace(origin, model=started.model)  # A key chose it, and there is none here.
-    result = run_blocking(replay(agent_of(origin, agent, None)._plan, recording))
+    result = agent_of(origin, agent, None).replay_sync(file)
     print(f"Every request matches the recording, and the run ends as {result.status}.", file=sys.stderr)
     if result.ok:
         print_answer(result)

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .. import events as e
-from ..terminal import shown_arguments
+from .._base.text import shown_arguments
+from ..types import events as e
 from .view import dollars, unwrapped
 
 

@@ -1,23 +1,18 @@
 """Shows a run: progress on stderr, as plain lines or live on a terminal, and the answer on stdout."""
 
-import logging
+import shlex
 import sys
 import time
 from collections.abc import Iterator
 from typing import Any
 
-from .. import events as e
-from ..events import Event
-from ..result import Result
-from ..run.waits import Wait, command
-from ..stream import Stream
-from ..terminal import inert, inert_json, shown_arguments
-from ..threads import run_blocking
+from .._base.text import escape_controls, json_for_stdout, shown_arguments
+from ..types import events as e
+from ..types.events import Event
+from ..types.result import Result, Wait
 
 PAUSED = 3
 _LONGEST_LINE = 160
-
-_log = logging.getLogger("checkrein")
 
 
 class PlainView:
@@ -69,24 +64,12 @@ class PlainView:
                 yield f"↻ The answer goes back to the model.{why}", "yellow"
 
     def line(self, text: str, style: str) -> None:
-        print(inert(text), file=sys.stderr)
+        print(escape_controls(text), file=sys.stderr)
 
     def close(self, result: Result[Any] | None, *, saved: bool) -> None:
         if result and (result.turns or result.status != "failed"):
             spent = tally(result.turns, result.usage.total_tokens, result.cost_usd, time.monotonic() - self._began)
             self.line(f"{result.status.replace('_', ' ')} · {spent}{f' · run {result.run_id}' if saved else ''}", "dim")
-
-
-class _LogLines(logging.Handler):
-    """Shows warnings and errors, such as a tool's traceback, as lines of the view."""
-
-    def __init__(self, view: PlainView) -> None:
-        super().__init__(logging.WARNING)
-        self._view = view
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.name == _log.name:  # The logger below this one carries the model's own `log` calls.
-            self._view.line(self.format(record), "red")
 
 
 def unwrapped(event: e.Recorded) -> tuple[int, e.Recorded]:
@@ -111,31 +94,6 @@ def brief(text: str) -> str:
     return start if len(start) <= _LONGEST_LINE and len(text) <= _LONGEST_LINE * 4 else f"{start[:_LONGEST_LINE]}…"
 
 
-def watch(stream: Stream[Any], *, saved: bool = False) -> Result[Any]:
-    """Run the stream to its end. Ctrl-C cancels the run and is raised again."""
-    view = PlainView()
-    if sys.stderr.isatty():
-        from .live import LiveView  # Rich is slow to load, and pipes need none of it.
-
-        view = LiveView()
-
-    async def follow() -> None:
-        async with stream:
-            async for event in stream:
-                view.show(event)
-
-    handler = _LogLines(view)
-    if not _log.handlers:  # Otherwise the log is shown already.
-        _log.addHandler(handler)
-    try:
-        run_blocking(follow())
-    finally:
-        _log.removeHandler(handler)
-        view.close(stream.result, saved=saved)
-    assert stream.result
-    return stream.result
-
-
 def describe_waits(waits: list[Wait], run_id: str, options: str, resume_options: str = "") -> str:
     """What is waiting, with the exact commands that answer it."""
     lines = []
@@ -146,14 +104,16 @@ def describe_waits(waits: list[Wait], run_id: str, options: str, resume_options:
             lines += [wait.message, f"Read the answer with: {command('show', options, run_id)}"]
         else:
             lines += [wait.message, f"  {wait.name} {shown_arguments(wait.arguments)}"]
-        lines += ["Answer with one of:", *(f"  {command}" for command in wait.commands(run_id, options))]
+        lines += ["Answer with one of:", *(f"  {command}" for command in commands_for(wait, run_id, options))]
     return "\n".join([*lines, f"Then: {command('resume', options + resume_options, run_id)}"])
 
 
 def conclude(result: Result[Any], options: str, resume_options: str = "", *, with_answer: bool = True) -> int:
     """Print what the run waits for, or else its answer. Gives the exit code."""
     if result.status == "paused":
-        print(inert(describe_waits(result.waiting_for, result.run_id, options, resume_options)), file=sys.stderr)
+        print(
+            escape_controls(describe_waits(result.waiting_for, result.run_id, options, resume_options)), file=sys.stderr
+        )
         return PAUSED
     if with_answer:
         print_answer(result)
@@ -164,9 +124,25 @@ def print_answer(result: Result[Any]) -> None:
     """Only an ok answer reaches stdout, so that a script cannot take a fragment for one."""
     if result.ok:
         # A typed answer must still be JSON afterwards.
-        print(inert(result.text if isinstance(result.output, str) else inert_json(result.text)), flush=True)
+        print(
+            escape_controls(result.text if isinstance(result.output, str) else json_for_stdout(result.text)), flush=True
+        )
         if result.reason:
-            print(inert(result.reason), file=sys.stderr)
+            print(escape_controls(result.reason), file=sys.stderr)
     else:
         fragment = result.text if result.status in ("truncated", "refused") else ""
-        print(inert(f"{fragment}\n{result.reason}".strip()), file=sys.stderr)
+        print(escape_controls(f"{fragment}\n{result.reason}".strip()), file=sys.stderr)
+
+
+def commands_for(wait: Wait, run_id: str, options: str = "") -> list[str]:
+    """The commands that answer a pause; any one of them."""
+    answers = [("approve", " --answer TEXT" * (wait.kind == "question")), ("deny", "")]
+    if wait.kind == "unknown":
+        answers = [("resolve", f" --{flag}") for flag in ("happened", "retry", "abort")]
+    return [command(verb, options + flag, run_id, wait.call) for verb, flag in answers]
+
+
+def command(verb: str, options: str, run_id: str, *more: str) -> str:
+    """A command to paste. An id may look like an option."""
+    target = shlex.join([run_id, *more])
+    return f"checkrein {verb}{options} -- {target}" if run_id.startswith("-") else f"checkrein {verb} {target}{options}"

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote
 
-from ..errors import SetupError
+from .._base.errors import SetupError
 
 _URL = re.compile(r"(?i)postgres(?:ql)?://(?:([^:@/]*)(?::([^@/]*))?@)?([^@?]*)(?:\?(.*))?")
 _NO_PATH = re.compile(r"(?i)://|^\s*(:memory:)?\s*$|^postgres(ql)?:|(^|\s)(host|dbname|password|service) *=")

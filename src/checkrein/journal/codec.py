@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from .. import events
-from ..errors import JournalError
-from ..events import Recorded, RunStarted, SubAgentEvent
+from .._base.errors import JournalError
+from ..types import events
+from ..types.events import Recorded, RunStarted, SubAgentEvent
 
 LARGE = 4096
 DEEPEST = 20
@@ -17,13 +17,13 @@ _CLASSES = {name: kind for name, kind in vars(events).items() if isinstance(kind
 Blobs = dict[str, bytes]
 
 
-def digest(data: bytes) -> str:
+def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
 def link(run_id: str, number: int, previous: str, body: bytes) -> str:
     """The body names its large values by hash, so the chain covers them too."""
-    return digest(msgspec.json.encode([run_id, number, previous]) + body)
+    return sha256(msgspec.json.encode([run_id, number, previous]) + body)
 
 
 def encode(event: Recorded) -> tuple[bytes, Blobs]:
@@ -37,7 +37,7 @@ def encode(event: Recorded) -> tuple[bytes, Blobs]:
     for holder, path in list(_large_values(data, ())):
         value = holder[path[-1]]
         raw = value if isinstance(value, bytes) else value.encode()
-        blobs[name := digest(raw)] = raw
+        blobs[name := sha256(raw)] = raw
         places.append({"path": path, "hash": name, "binary": isinstance(value, bytes)})
         holder[path[-1]] = None
     return msgspec.json.encode({"event": data, "large": places}), blobs

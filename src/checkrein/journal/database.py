@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from ..errors import CheckreinError, JournalError
+from .._base.errors import CheckreinError, JournalError
 from .address import Address
 from .engine import Engine, Sql
 
@@ -196,3 +196,15 @@ async def open_database(address: Address, *, create: bool = True) -> AsyncIterat
             with contextlib.suppress(TimeoutError):  # It may still be waiting for a lock, for a run that was cancelled.
                 async with asyncio.timeout(_CLOSING_WAIT):
                     await asyncio.wrap_future(database._closed)
+
+
+async def read(address: Address, work: Callable[[Sql], T]) -> T:
+    """Run one reading transaction in a journal that exists."""
+    async with open_database(address, create=False) as database:
+        return await database.read(work)
+
+
+async def write(address: Address, work: Callable[[Sql], T], *, create: bool = False) -> T:
+    """Run one writing transaction."""
+    async with open_database(address, create=create) as database:
+        return await database.write(work)

@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from ..errors import JournalError, NoJournal
+from .._base.errors import JournalError, NoJournal
+from .._base.files import refuse_newer
 
 _FIRST_TABLES = (
     """CREATE TABLE runs (
@@ -70,8 +71,7 @@ def checked_version(journal: object, version: int | None, *, has_tables: bool, c
     """Refuses what is not a journal of ours, and gives 0 for a new one. `version` is None if it lacks our mark."""
     if has_tables and version is None:
         raise JournalError(f"{journal} is another program's database. Name another as the journal.")
-    if version and version > FORMAT_VERSION:
-        raise JournalError(f"{journal} has format version {version}; this Checkrein reads {FORMAT_VERSION}. Upgrade.")
+    refuse_newer(journal, version, FORMAT_VERSION, JournalError)
     if not (has_tables or creates):
         raise NoJournal(f"There is no journal at {journal}.")
     return version if version and has_tables else 0

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from ..redaction import MARK, SHORTEST_SECRET
+from .._base.secrets import MARK, SHORTEST_SECRET
 
 
 def alike(one: Any, other: Any) -> bool:

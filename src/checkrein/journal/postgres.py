@@ -5,8 +5,8 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from ..errors import JournalError, first_line, needs_extra
-from ..redaction import Secrets
+from .._base.errors import JournalError, first_line, needs_extra
+from .._base.secrets import Secrets
 from .address import Postgres
 from .engine import FORMAT_VERSION, checked_version, migration_from
 

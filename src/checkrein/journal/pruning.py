@@ -12,7 +12,7 @@ from typing import Any
 
 from .database import Database
 from .engine import Sql
-from .store import PRUNED, is_held, places
+from .reads import PRUNED, is_held, places
 from .writes import erase
 
 _MARKED_AT_ONCE = 500

@@ -4,12 +4,12 @@ import uuid
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from ..errors import ChatBusy, RunBusy, RunConflict
-from ..events import CANCELLED, Predecessor, Recorded, RunEnded, RunStarted
+from .._base.errors import ChatBusy, RunBusy, RunConflict
+from ..types.events import CANCELLED, Predecessor, Recorded, RunEnded, RunStarted
 from . import codec
 from .engine import Sql
 from .holder import is_dead, this_process
-from .store import PRUNED, checked_id, find, is_held, last_of_chat, places, row_of
+from .reads import PRUNED, checked_id, find, is_held, last_of_chat, places, row_of
 
 _ROWS_AT_ONCE = 200  # A statement can take only so many values.
 

@@ -5,40 +5,47 @@ import os
 import weakref
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import Any, Generic, overload
+from typing import TYPE_CHECKING, Any, Generic, overload
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
 from temporalio.client import Client
 
-from ..agent import Agent
-from ..errors import RunBusy, ServerError, SetupError
-from ..events import Resolution, RunStarted
-from ..identity import safeguards
-from ..journal import saved, submissions, writes
-from ..journal.address import journal_address
-from ..journal.database import open_database
-from ..journal.submissions import Assignment
-from ..messages import Prompt, user_message
-from ..providers.table import PROVIDERS, key_from_environment
-from ..redaction import Secrets
-from ..result import OutputT, Result
-from ..run.context import id_for
-from ..run.for_whom import Context, acting_for, checked_context
-from ..run.state import State
-from ..run.verdict import saved_output
-from ..threads import blocking
-from .connection import TIMEOUT, Handle, connect, explained, is_being_cancelled, unless_gone
+from .._base.concurrency import run_blocking
+from .._base.errors import RunBusy, ServerError, SetupError
+from ..agent import Agent, Context
+from ..journal.decisions import Deciding, PersonsDecision
+from ..journal.journal import Journal
+from ..journal.queue import Assignment
+from ..types.events import RunStarted
+from ..types.messages import Prompt
+from ..types.result import OutputT, Result, Wait
+from .connection import (
+    TIMEOUT,
+    Handle,
+    connect,
+    explained,
+    is_being_cancelled,
+    redact_temporals_key,
+    served_as,
+    unless_gone,
+)
 from .following import Begun, RemoteStream
-from .names import name_of
 from .workflow import DEFAULT_QUEUE, LONGEST_SLEEP, AgentRun, Job, workflow_id
+
+if TYPE_CHECKING:
+    from ..state.state import State
 
 _CANCEL_WAIT = 15
 """Seconds for a holder to hear, for a call in flight to finish, and for servers to close."""
 
 
-class TemporalAgent(Generic[OutputT]):
-    """`agent` is the one that the workers serve, or just its name. `server` is an address or a ready client."""
+class TemporalAgent(Deciding, Generic[OutputT]):
+    """Like an `Agent`, but its runs take place on workers. After a decision, a run goes on once nothing else waits.
+
+    `agent` is the one that the workers serve, or just its name. `server` is an address or a ready client. The
+    workers' agent must match this one, though with `any_model` not in its model.
+    """
 
     @overload
     def __init__(
@@ -46,22 +53,29 @@ class TemporalAgent(Generic[OutputT]):
         agent: str,
         server: str | Client,
         *,
-        journal: str | os.PathLike[str],
+        journal: str | os.PathLike[str] | Journal,
         task_queue: str = ...,
         namespace: str | None = ...,
     ) -> None: ...
     @overload
     def __init__(
-        self, agent: Agent[OutputT], server: str | Client, *, task_queue: str = ..., namespace: str | None = ...
+        self,
+        agent: Agent[OutputT],
+        server: str | Client,
+        *,
+        task_queue: str = ...,
+        namespace: str | None = ...,
+        any_model: bool = ...,
     ) -> None: ...
     def __init__(
         self,
         agent: Agent[Any] | str,
         server: str | Client,
         *,
-        journal: str | os.PathLike[str] | None = None,
+        journal: str | os.PathLike[str] | Journal | None = None,
         task_queue: str = DEFAULT_QUEUE,
         namespace: str | None = None,
+        any_model: bool = False,
     ) -> None:
         if isinstance(agent, str) != (journal is not None):
             raise SetupError("Give an agent that has a journal, or else an agent's name and journal=.")
@@ -70,12 +84,14 @@ class TemporalAgent(Generic[OutputT]):
         self._connecting = weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock]()
         self._agent = None if isinstance(agent, str) else agent
         self.prompt = self._agent.prompt if self._agent else None
-        self._to = Assignment(agent if isinstance(agent, str) else name_of(agent), task_queue)
-        self._journal = self._agent._journal if self._agent else journal_address(journal or "")
-        self._secrets = self._agent._plan.secrets if self._agent else Secrets(map(key_from_environment, PROVIDERS))
-        self._secrets.add(os.environ.get("TEMPORAL_API_KEY"), *getattr(self._journal, "secrets", ()))
-        identity = self._agent._plan.identity | safeguards(self._agent._plan) if self._agent else {}
-        self._expected = {part: digest for part, digest in identity.items() if not part.startswith("root folder")}
+        """The agent file's prompt, which a run uses when it is given none."""
+        self._to = Assignment(agent if isinstance(agent, str) else served_as(agent), task_queue)
+        self.journal = self._agent.journal if self._agent else Journal(journal or "")
+        """Where the runs are saved, by this process and by the workers."""
+        redact_temporals_key(self.journal)
+        may_differ = ("root folder", *["model"] * any_model)
+        parts = self._agent.fingerprint() if self._agent else {}
+        self._expected = {part: digest for part, digest in parts.items() if not part.startswith(may_differ)}
         """What the worker's agent must have in common with this one."""
 
     async def run(
@@ -84,21 +100,28 @@ class TemporalAgent(Generic[OutputT]):
         """Run to the end, or to a pause. Cancelling this cancels the run."""
         return await self.stream(prompt, run_id=run_id, context=context).wait()
 
-    run_sync = blocking(run)
+    def run_sync(
+        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
+    ) -> Result[OutputT]:
+        """`run`, for blocking code."""
+        return run_blocking(self.run(prompt, run_id=run_id, context=context))
 
     def stream(
         self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None
     ) -> RemoteStream[OutputT]:
-        message = user_message((self.prompt or "") if prompt is None else prompt)
-        context = checked_context(context, self._secrets)
-        start = RunStarted(id_for(run_id), "", message, context=context, agent=self._expected)
-        return self._stream(start.run_id, partial(self._begin, start.run_id, self._secrets.scrub(start)))
+        """`run`, as a stream of events."""
+        start = self.journal.queue.new_run(
+            (self.prompt or "") if prompt is None else prompt, run_id, context, self._expected
+        )
+        return self._stream(start.run_id, partial(self._begin, start.run_id, start))
 
     async def start(self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None) -> str:
         """Submit a run and leave it to the workers. Gives its id."""
         return await self.stream(prompt, run_id=run_id, context=context).detach()
 
-    start_sync = blocking(start)
+    def start_sync(self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None) -> str:
+        """`start`, for blocking code."""
+        return run_blocking(self.start(prompt, run_id=run_id, context=context))
 
     def follow(self, run_id: str) -> RemoteStream[OutputT]:
         """Every event of a run, from its first. This only watches."""
@@ -106,20 +129,26 @@ class TemporalAgent(Generic[OutputT]):
         async def find() -> Begun:
             return Begun(await self._workflow(run_id), 0)
 
-        return RemoteStream(self._journal, run_id, find, self._conclude)
+        return RemoteStream(self.journal, run_id, find, self._conclude)
 
     async def result(self, run_id: str) -> Result[OutputT]:
         """Wait for a run to end or pause. This only watches."""
         return await self.follow(run_id).wait()
 
-    result_sync = blocking(result)
+    def result_sync(self, run_id: str) -> Result[OutputT]:
+        """`result`, for blocking code."""
+        return run_blocking(self.result(run_id))
 
     async def resume(self, run_id: str) -> Result[OutputT]:
+        """Give a saved run to the workers again, and wait for it."""
         return await self.resume_stream(run_id).wait()
 
-    resume_sync = blocking(resume)
+    def resume_sync(self, run_id: str) -> Result[OutputT]:
+        """`resume`, for blocking code."""
+        return run_blocking(self.resume(run_id))
 
     def resume_stream(self, run_id: str) -> RemoteStream[OutputT]:
+        """`resume`, as a stream of events."""
         return self._stream(run_id, partial(self._begin, run_id, None))
 
     async def cancel(self, run_id: str) -> None:
@@ -127,38 +156,25 @@ class TemporalAgent(Generic[OutputT]):
         workflow = await self._workflow(run_id)
         with explained(self._server), unless_gone():
             await workflow.cancel(rpc_timeout=TIMEOUT)
-        async with open_database(self._journal, create=False) as database:
+        async with self.journal.connected(create=False):
             for tries_left in reversed(range(10 * _CANCEL_WAIT)):
                 try:
-                    await database.write(partial(writes.cancel_workflows_run, run_id=run_id))
+                    await self.journal.queue.cancel(run_id)
                     break
                 except RunBusy as busy:
                     if not tries_left:
                         raise RunBusy(f"It is not cancelled yet, but stops once its holder hears. {busy}") from None
                 await asyncio.sleep(0.1)
 
-    cancel_sync = blocking(cancel)
+    def cancel_sync(self, run_id: str) -> None:
+        """`cancel`, for blocking code."""
+        return run_blocking(self.cancel(run_id))
 
-    async def approve(self, run_id: str, call: str | None = None, *, answer: str | None = None) -> None:
-        """As `Agent.approve`, and the run goes on once nothing else waits."""
-        await saved.approve(self._journal, run_id, call, answer, self._secrets)
-        await self._wake(run_id)
-
-    approve_sync = blocking(approve)
-
-    async def deny(self, run_id: str, call: str | None = None, *, reason: str = "") -> None:
-        await saved.deny(self._journal, run_id, call, reason, self._secrets)
-        await self._wake(run_id)
-
-    deny_sync = blocking(deny)
-
-    async def resolve(
-        self, run_id: str, call: str | None = None, *, outcome: Resolution, result: str | None = None
-    ) -> None:
-        await saved.resolve(self._journal, run_id, call, outcome, result, self._secrets)
-        await self._wake(run_id)
-
-    resolve_sync = blocking(resolve)
+    async def decide(self, run_id: str, call: str | None, decision: PersonsDecision) -> Wait:
+        """Record what `approve`, `deny` or `resolve` has made of its arguments, and wake the run."""
+        wait = await self.journal.decide(run_id, call, decision)
+        await self.wake(run_id)
+        return wait
 
     async def has_workers(self) -> bool:
         """Whether a worker has polled the task queue in the last few minutes."""
@@ -167,16 +183,15 @@ class TemporalAgent(Generic[OutputT]):
         with explained(client):
             return bool((await client.workflow_service.describe_task_queue(request, timeout=TIMEOUT)).pollers)
 
-    has_workers_sync = blocking(has_workers)
+    def has_workers_sync(self) -> bool:
+        """`has_workers`, for blocking code."""
+        return run_blocking(self.has_workers())
 
     def _stream(self, run_id: str, begin: Callable[[], Awaitable[Begun]]) -> RemoteStream[OutputT]:
-        return RemoteStream(self._journal, run_id, begin, self._conclude, self.cancel)
+        return RemoteStream(self.journal, run_id, begin, self._conclude, self.cancel)
 
-    def _conclude(self, state: State) -> Result[OutputT]:
-        if self._agent:
-            with acting_for(state.started.context):
-                return state.result(saved_output(state, self._agent._plan.finishing))
-        return state.result(state.ended and state.ended.answer)
+    def _conclude(self, state: "State") -> Result[OutputT]:
+        return self._agent.result_of(state) if self._agent else state.result(state.ended and state.ended.answer)
 
     async def _connected(self) -> Client:
         async with self._connecting.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
@@ -186,10 +201,7 @@ class TemporalAgent(Generic[OutputT]):
     async def _begin(self, run_id: str, start: RunStarted | None) -> Begun:
         """Put the run in the journal, then start its workflow, or wake the one that it has."""
         client = await self._connected()
-        async with open_database(self._journal, create=start is not None) as database:
-            to, seen, was_cancelled = await database.write(
-                partial(submissions.submit, run_id=run_id, start=start, to=self._to)
-            )
+        to, seen, was_cancelled = await self.journal.queue.submit(run_id, start, self._to)
         with explained(client):
             with unless_gone():  # Its last workflow may still be waiting for a worker to cancel it.
                 if was_cancelled and await is_being_cancelled(last := await self._workflow(run_id)):
@@ -205,13 +217,12 @@ class TemporalAgent(Generic[OutputT]):
         return Begun(workflow, seen)
 
     async def _workflow(self, run_id: str) -> Handle:
-        async with open_database(self._journal, create=False) as database:
-            if not (to := await database.read(partial(submissions.assignment, run_id=run_id))):
-                raise SetupError(f"The run {run_id!r} was never given to a worker.")
+        if not (to := await self.journal.queue.assignment(run_id)):
+            raise SetupError(f"The run {run_id!r} was never given to a worker.")
         return (await self._connected()).get_workflow_handle(workflow_id(to.task_queue, run_id))
 
-    async def _wake(self, run_id: str) -> bool:
-        """Whether the run has a workflow."""
+    async def wake(self, run_id: str) -> bool:
+        """Have a paused run look for decisions in the journal now. Gives whether it has a workflow."""
         try:
             workflow = await self._workflow(run_id)
             with explained(self._server), unless_gone():

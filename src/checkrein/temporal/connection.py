@@ -1,4 +1,4 @@
-"""Reaching a Temporal server, and saying plainly why not."""
+"""Reaching a Temporal server, and carrying errors to and from it."""
 
 import asyncio
 import logging
@@ -7,15 +7,22 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.client import Client, WorkflowHandle
 from temporalio.envconfig import ClientConfig
+from temporalio.exceptions import ApplicationError, ApplicationErrorCategory, TerminatedError
 from temporalio.runtime import LogForwardingConfig, LoggingConfig, Runtime, TelemetryConfig
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..errors import ServerError, SetupError
+from .._base import errors
+from .._base.errors import CheckreinError, JournalError, ProviderError, RunBusy, ServerError, SetupError
+from ..types.result import Result
+
+if TYPE_CHECKING:
+    from ..agent import Agent
+    from ..journal.journal import Journal
 
 Handle = WorkflowHandle[Any, Any]
 
@@ -59,6 +66,16 @@ async def connect(server: str | Client, variables: Mapping[str, str | None]) -> 
     return client
 
 
+def served_as(agent: "Agent[Any]") -> str:
+    if not agent.name:
+        raise SetupError("Workers know an agent by its name. Pass name= to Agent.")
+    return agent.name
+
+
+def redact_temporals_key(journal: "Journal") -> None:
+    journal.redact_also(os.environ.get("TEMPORAL_API_KEY"))
+
+
 async def is_being_cancelled(workflow: Handle) -> bool:
     about = await workflow.describe(rpc_timeout=TIMEOUT)
     return not about.close_time and about.raw_description.workflow_extended_info.cancel_requested
@@ -98,3 +115,32 @@ def _cause(error: Exception) -> str:
             return cause
     quoted = re.findall(r'"([^"]+)"|(InvalidCertificate\(\w+\))', str(error))
     return ("".join(quoted[-1]) if quoted else str(error) or f"no answer in {TIMEOUT.seconds} s") + "."
+
+
+_IN_JOURNAL = "The run failed. The journal has the reason."
+
+
+def as_failure(error: CheckreinError) -> ApplicationError:
+    """The loop has retries of its own, so Temporal retries only a run that could not be held or saved."""
+    may_pass = isinstance(error, RunBusy | JournalError)
+    return ApplicationError(
+        _IN_JOURNAL if error.result and not may_pass else str(error),  # A provider's words may quote the conversation.
+        *([{"kind": error.kind, "status": error.status}] if isinstance(error, ProviderError) else []),
+        type=type(error).__name__,
+        non_retryable=not may_pass,
+        category=ApplicationErrorCategory.BENIGN,  # The worker logs it, without a traceback.
+    )
+
+
+def as_error(failure: BaseException, result: Result[object] | None) -> CheckreinError:
+    while failure.__cause__ and not isinstance(failure, ApplicationError):
+        failure = failure.__cause__
+    if isinstance(failure, ApplicationError):
+        kind = getattr(errors, failure.type or "", CheckreinError)
+        message = result.reason if result and failure.message == _IN_JOURNAL else failure.message
+        error: CheckreinError = kind(message, **next(iter(failure.details), {}))
+    else:
+        how = "was terminated" if isinstance(failure, TerminatedError) else f"failed ({failure})"
+        error = CheckreinError(f"The run's workflow {how}. The run can be resumed.")
+    error.result = result
+    return error

@@ -4,25 +4,20 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from functools import partial
-from typing import Generic, NamedTuple, Self
+from typing import TYPE_CHECKING, Generic, NamedTuple, Self
 
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
 from temporalio.service import RPCError, RPCStatusCode
 
-from ..errors import CheckreinError, ServerError
-from ..events import OK_STATUSES, Event, Recorded, RunEnded, TextDelta
-from ..journal import store
-from ..journal.address import Address
-from ..journal.database import Database, open_database
-from ..journal.engine import Sql
-from ..journal.saved import load
-from ..journal.submissions import state_of
-from ..result import OutputT, Result, RunFinished
-from ..run.state import State
-from .connection import Handle, is_being_cancelled
-from .failures import as_error
+from .._base.errors import CheckreinError, ServerError
+from ..journal.journal import Journal
+from ..types.events import OK_STATUSES, Event, RunEnded, TextDelta
+from ..types.result import OutputT, Result, RunFinished
+from .connection import Handle, as_error, is_being_cancelled
+
+if TYPE_CHECKING:
+    from ..state.state import State
 
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.05, 1.0
 
@@ -43,17 +38,18 @@ class RemoteStream(Generic[OutputT]):
 
     def __init__(
         self,
-        journal: Address,
+        journal: Journal,
         run_id: str,
         begin: Callable[[], Awaitable[Begun]],
-        conclude: Callable[[State], Result[OutputT]],
+        conclude: Callable[["State"], Result[OutputT]],
         cancel: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         self.run_id = run_id
         self.result: Result[OutputT] | None = None
         self._conclude = conclude
         self._begin = begin
-        self._events = self._follow(journal, cancel)
+        self._journal = journal
+        self._events = self._follow(cancel)
 
     async def detach(self) -> str:
         """In place of reading: set the run going, and give its id."""
@@ -73,16 +69,17 @@ class RemoteStream(Generic[OutputT]):
         await self._events.aclose()
 
     async def wait(self) -> Result[OutputT]:
+        """In place of reading: give the result, once there is one."""
         async for _ in self:
             pass
         assert self.result
         return self.result
 
-    async def _follow(self, journal: Address, cancel: Callable[[str], Awaitable[None]] | None) -> AsyncGenerator[Event]:
-        async with open_database(journal, create=False) as database:
+    async def _follow(self, cancel: Callable[[str], Awaitable[None]] | None) -> AsyncGenerator[Event]:
+        async with self._journal.connected(create=False):
             beginning = asyncio.ensure_future(self._begin())  # Cut short, it could leave a run that nobody knows of.
             try:
-                async with contextlib.aclosing(self._tail(database, await asyncio.shield(beginning))) as events:
+                async with contextlib.aclosing(self._tail(await asyncio.shield(beginning))) as events:
                     async for event in events:
                         yield event
             except (asyncio.CancelledError, GeneratorExit):
@@ -90,18 +87,18 @@ class RemoteStream(Generic[OutputT]):
                     await beginning
                     if cancel:
                         await cancel(self.run_id)
-                        self._settle(await database.read(partial(state_of, run_id=self.run_id)))
+                        self._settle(await self._journal.queue.state(self.run_id))
                 except CheckreinError as error:
                     log.warning("The run %s may not have been cancelled. %s", self.run_id, error)
                 raise
         assert self.result
         yield RunFinished(self.result)
 
-    def _settle(self, state: State) -> None:
+    def _settle(self, state: "State") -> None:
         self.result = self._conclude(state) if state.ended else None
 
-    async def _tail(self, database: Database, begun: Begun) -> AsyncGenerator[Event]:
-        state = await load(database, self.run_id)
+    async def _tail(self, begun: Begun) -> AsyncGenerator[Event]:
+        state = await self._journal.queue.saved(self.run_id)
         fresh, pause, is_held, is_over = state.events[begun.seen :], _SHORTEST_WAIT, True, False
         status, has_closed = "", False
         ending = asyncio.create_task(_failure_of(begun.workflow))
@@ -118,13 +115,12 @@ class RemoteStream(Generic[OutputT]):
                 has_closed = bool((await asyncio.wait([ending], timeout=pause))[0])
                 # Closing a cancelled run's workflow takes a worker, and there may be none.
                 is_over = has_closed or (status == "cancelled" and not is_held and await _is_closing(begun.workflow))
-                news = partial(_news, run_id=self.run_id, after=len(state.events))
-                fresh, is_held, status = await database.read(news)
+                fresh, is_held, status = await self._journal.queue.news(self.run_id, len(state.events))
                 for event in fresh:
                     state.apply(event)
         finally:
             ending.cancel()
-        self._settle(state if state.events else await database.read(partial(state_of, run_id=self.run_id)))
+        self._settle(state if state.events else await self._journal.queue.state(self.run_id))
         failure = ending.result() if has_closed and not (state.ended and not state.ended.resumable) else None
         if isinstance(failure, WorkflowFailureError):
             raise as_error(failure, self.result)
@@ -132,11 +128,6 @@ class RemoteStream(Generic[OutputT]):
             raise ServerError(f"Lost Temporal: {failure.message}. The run {self.run_id!r} was not cancelled.")
         if not self.result:
             raise ServerError(f"No workflow has the run {self.run_id!r}, and it is not over. Resume it.")
-
-
-def _news(db: Sql, run_id: str, after: int) -> tuple[list[Recorded], bool, str]:
-    run = store.row_of(db, run_id)
-    return store.load(db, run_id, after) if run["events"] > after else [], store.is_held(db, run), run["status"]
 
 
 async def _is_closing(workflow: Handle) -> bool:

@@ -2,38 +2,29 @@
 
 import asyncio
 import logging
-import os
 import time
 from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Mapping
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
+from dataclasses import dataclass, field
 from datetime import timedelta
-from functools import partial
 from itertools import takewhile
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from temporalio import activity
 from temporalio.client import Client
 from temporalio.service import RPCError
 from temporalio.worker import PollerBehaviorSimpleMaximum, UnsandboxedWorkflowRunner, Worker
 
+from .._base.errors import CheckreinError, RunBusy, RunSuspended, SetupError, did_you_mean
 from ..agent import Agent
-from ..errors import CheckreinError, RunBusy, SetupError, did_you_mean
-from ..events import ModelResponded, RunEnded, ToolFinished, ToolStarted
-from ..journal import store, submissions, writes
-from ..journal.database import Database, open_database
-from ..journal.saved import load
-from ..messages import NO_PROMPT
-from ..run.context import Run
-from ..run.loop import execute
-from ..run.plan import Plan
-from ..run.saving import on_worker
-from ..run.state import State
-from ..run.waits import HandedOver
-from .connection import connect, is_being_cancelled
-from .failures import as_failure
-from .names import name_of
+from ..journal.queue import Assignment
+from ..types.events import ModelResponded, RunEnded, ToolFinished, ToolStarted
+from .connection import as_failure, connect, is_being_cancelled, redact_temporals_key, served_as
 from .workflow import ADVANCE, CANCEL, DEFAULT_QUEUE, REPORT, SUBMIT, AgentRun, Job, Outcome
+
+if TYPE_CHECKING:
+    from ..state.state import State
 
 T = TypeVar("T")
 
@@ -80,64 +71,67 @@ async def serve(
             await asyncio.gather(worker.shutdown(), working, return_exceptions=True)
 
 
-async def _opened(agents: Iterable[Agent[Any]], stack: AsyncExitStack) -> Mapping[str, tuple[Plan, Database]]:
+async def _opened(agents: Iterable[Agent[Any]], stack: AsyncExitStack) -> Mapping[str, Agent[Any]]:
     """What would fail every run is refused here, before any is taken."""
     served = {}
-    for agent in agents:
-        if (name := name_of(agent)) in served:
+    for given in agents:
+        if (name := served_as(given)) in served:
             raise SetupError(f"Two agents are named {name!r}. Give each a `name` of its own.")
-        plan = agent._plan
-        plan.asks_at_terminal = False
-        plan.secrets.add(os.environ.get("TEMPORAL_API_KEY"))
-        for helper in plan.with_helpers():
-            helper.model.check_key()
-        database = await stack.enter_async_context(open_database(agent._journal))
-        await database.read(partial(store.recent, most=1, status=None))
-        served[name] = plan, database
+        served[name] = agent = given.replace()  # A copy is in no `with` block, so each run has its own sessions.
+        agent.check_keys()
+        redact_temporals_key(agent.journal)
+        await stack.enter_async_context(agent.journal.connected())
+        await agent.journal.runs(limit=1)
     if not served:
         raise SetupError("A worker needs at least one agent.")
     return served
 
 
-async def _keep_redacting(served: Mapping[str, tuple[Plan, Database]]) -> None:
+async def _keep_redacting(served: Mapping[str, Agent[Any]]) -> None:
     """A submitter lacks the secrets that only workers have, and its prompt may wait long for a free one."""
     statuses = ["queued", "cancelled", "failed"]  # The last two may have stopped while no worker was up.
     while True:
         try:
-            for name, (plan, database) in served.items():
-                while ids := await database.read(partial(submissions.unredacted, agent=name, statuses=statuses)):
-                    await asyncio.gather(*(_redact(plan, database, run_id) for run_id in ids))
+            for name, agent in served.items():
+                while ids := await agent.journal.queue.unredacted(name, statuses):
+                    await asyncio.gather(*(agent.journal.queue.redact(run_id, agent.model) for run_id in ids))
             statuses = ["queued"]
         except CheckreinError as error:
             log.warning("Queued prompts cannot be redacted. %s", error)
         await asyncio.sleep(_BEAT.seconds)
 
 
-async def _redact(plan: Plan, database: Database, run_id: str) -> None:
-    await database.write(partial(submissions.redact, run_id=run_id, secrets=plan.secrets, model=plan.model.name))
+@dataclass(eq=False)
+class _Attempt:
+    """One activity's work on a run."""
+
+    agent: Agent[Any]
+    run_id: str
+    suspend: asyncio.Event = field(default_factory=asyncio.Event)
 
 
 class _Activities:
-    def __init__(self, served: Mapping[str, tuple[Plan, Database]]) -> None:
+    def __init__(self, served: Mapping[str, Agent[Any]]) -> None:
         self.served = served
-        self.running: dict[Run, asyncio.Task[Any]] = {}
+        self.running: dict[_Attempt, asyncio.Task[Any]] = {}
         self._draining = False
-        self._suspect: Run | None = None
+        self._suspect: _Attempt | None = None
+        self._isolating = asyncio.Lock()
 
     def drain(self, seconds: float) -> None:
         self._draining = True
-        for run, task in self.running.items():
-            run.family.handing_over = True
+        for attempt, task in self.running.items():
+            attempt.suspend.set()
             # A cancelled call gets some seconds to finish, but it has had its time, and a second cancel interrupts it.
             for delay in (seconds, seconds + _LAST_WAIT):
                 asyncio.get_running_loop().call_later(delay, task.cancel)
 
     @activity.defn(name=SUBMIT)
     async def submit(self, job: Job, prompt: str, context: dict[str, Any]) -> None:
-        async def work(run: Run, database: Database) -> None:
-            start = run.plan.secrets.scrub(Run(run.plan, prompt, run.id, context=context).start)
-            to = submissions.Assignment(job.agent, activity.info().task_queue)
-            await database.write(partial(submissions.submit, run_id=run.id, start=start, to=to))
+        async def work(attempt: _Attempt) -> None:
+            queue = attempt.agent.journal.queue
+            start = queue.new_run(prompt, job.run_id, context, {})
+            await queue.submit(job.run_id, start, Assignment(job.agent, activity.info().task_queue))
 
         await self._attempt(job, work)
 
@@ -153,18 +147,17 @@ class _Activities:
     async def report(self, job: Job) -> Outcome | None:
         return await self._attempt(job, _report)
 
-    async def _attempt(self, job: Job, work: Callable[[Run, Database], Coroutine[Any, Any, T]]) -> T:
+    async def _attempt(self, job: Job, work: Callable[[_Attempt], Coroutine[Any, Any, T]]) -> T:
         failure: CheckreinError
         try:
             if job.agent not in self.served:
                 hint = did_you_mean(job.agent, self.served) or f" It serves: {', '.join(self.served)}."
                 raise SetupError(f"The worker has no agent named {job.agent!r}.{hint}")
-            plan, database = self.served[job.agent]
-            run = Run(plan, NO_PROMPT, job.run_id)
-            run.family.handing_over, run.family.private_sessions = self._draining, True
-            on_worker.set(True)
-            return await self._with_heartbeats(run, work(run, database))
-        except (HandedOver, asyncio.CancelledError):
+            attempt = _Attempt(self.served[job.agent], job.run_id)
+            if self._draining:
+                attempt.suspend.set()
+            return await self._with_heartbeats(attempt, work(attempt))
+        except (RunSuspended, asyncio.CancelledError):
             if _cancel_requested():
                 raise asyncio.CancelledError from None
             failure = RunBusy("The run was handed back.")
@@ -173,17 +166,19 @@ class _Activities:
         except RPCError as error:
             failure = RunBusy(f"Temporal did not answer: {error.message}")
         except Exception as error:
-            failure = CheckreinError(plan.secrets.redact(f"{type(error).__name__}: {error}"))
-            failure.result = run.result() if run.state.ended else None
+            failure = CheckreinError(attempt.agent.redact(f"{type(error).__name__}: {error}"))
+            with suppress(CheckreinError):
+                state = await attempt.agent.journal.queue.saved(job.run_id)
+                failure.result = state.result() if state.ended else None
         log.log(logging.INFO if isinstance(failure, RunBusy) else logging.ERROR, "%s: %s", job.run_id, failure)
         if isinstance(failure, SetupError):
-            for plan, database in [self.served[job.agent]] if job.agent in self.served else self.served.values():
-                await _redact(plan, database, job.run_id)
-                await database.write(partial(submissions.refuse, run_id=job.run_id))
+            for agent in [self.served[job.agent]] if job.agent in self.served else self.served.values():
+                await agent.journal.queue.redact(job.run_id, agent.model)
+                await agent.journal.queue.refuse(job.run_id)
         raise as_failure(failure)
 
-    async def _with_heartbeats(self, run: Run, work: Coroutine[Any, Any, T]) -> T:
-        self.running[run] = task = asyncio.create_task(work)
+    async def _with_heartbeats(self, attempt: _Attempt, work: Coroutine[Any, Any, T]) -> T:
+        self.running[attempt] = task = asyncio.create_task(work)
         while not task.done():
             try:
                 await asyncio.wait([task], timeout=_BEAT.seconds / 2)
@@ -191,55 +186,62 @@ class _Activities:
                     activity.heartbeat()
             except asyncio.CancelledError:
                 # Temporal may only have lost sight of this worker. To cut a call short would leave it in doubt.
-                run.family.handing_over = True
+                attempt.suspend.set()
                 if _cancel_requested():
                     task.cancel()
-        del self.running[run]
+        del self.running[attempt]
         return task.result()
 
-    async def _advance(self, run: Run, database: Database) -> str:
+    async def _advance(self, attempt: _Attempt) -> str:
+        journal, run_id = attempt.agent.journal, attempt.run_id
         if await is_being_cancelled(activity.client().get_workflow_handle(activity.info().workflow_id or "")):
-            raise HandedOver  # This was scheduled first, and a heartbeat would bring the news after the first effects.
-        if not await database.read(partial(store.find, run_id=run.id)):
+            # This was scheduled first, and a heartbeat would bring the news only after the first side effects.
+            raise RunSuspended("The run is being cancelled.")
+        if not await journal.queue.has(run_id):
             raise SetupError(
-                f"The worker's journal, {database.address}, has no run {run.id!r}. Give both the same journal."
+                f"The worker's journal, {journal.address}, has no run {run_id!r}. Give both the same journal."
             )
         if activity.info().attempt > 1:
-            await _outwait_holder(run, database)
-        state = await load(database, run.id)
+            await _outwait_holder(attempt)
+        state = await journal.queue.saved(run_id)
         if state.awaits_person:  # Looking adds nothing to the record, and does not keep anyone from deciding.
             return "paused"
         name, crashes = _deadliest_call(state)
         if crashes >= _MOST_CRASHES and activity.info().attempt > _MOST_CRASHES:
             raise CheckreinError(f"{_MOST_CRASHES} workers in a row have died during one call of {name}.")
         if crashes >= _MOST_CRASHES - 1:
-            self._isolate(run)
-        result = await execute(run)
-        log.info("%s: %s", run.id, result.status)
+            await self._isolate(attempt)
+        result = await attempt.agent.resume(run_id, suspend=attempt.suspend)
+        log.info("%s: %s", run_id, result.status)
         return result.status
 
-    def _isolate(self, run: Run) -> None:
+    async def _isolate(self, attempt: _Attempt) -> None:
         """Runs that have seen workers die make their last try one at a time, so that only the one at fault fails."""
-        other = self._suspect
-        if other and other in self.running and (not other.state.events or _deadliest_call(other.state)[1] > 1):
-            raise RunBusy(f"It waits for {other.id}, since either may be what has killed workers.")
-        self._suspect = run
+        async with self._isolating:
+            other = self._suspect
+            if (
+                other in self.running
+                and other
+                and _deadliest_call(await other.agent.journal.queue.saved(other.run_id))[1] > 1
+            ):
+                raise RunBusy(f"It waits for {other.run_id}, since either may be what has killed workers.")
+            self._suspect = attempt
 
 
 def _cancel_requested() -> bool:
     return bool((details := activity.cancellation_details()) and details.cancel_requested)
 
 
-async def _outwait_holder(run: Run, database: Database) -> None:
+async def _outwait_holder(attempt: _Attempt) -> None:
     """Wait here for a lost worker's lease to end. Given back to Temporal, the run could go to that worker again."""
-    give_up = time.monotonic() + run.plan.settings.lease_seconds
-    while time.monotonic() < give_up and not run.family.handing_over:
-        if not await database.read(lambda db: store.is_held(db, store.row_of(db, run.id))):
+    give_up = time.monotonic() + attempt.agent.settings.lease_seconds
+    while time.monotonic() < give_up and not attempt.suspend.is_set():
+        if not (await attempt.agent.journal.queue.news(attempt.run_id, None)).is_held:
             return
         await asyncio.sleep(0.5)
 
 
-def _deadliest_call(state: State) -> tuple[str, int]:
+def _deadliest_call(state: "State") -> tuple[str, int]:
     """The tool of the call that was begun most often with no result, and how often.
 
     Only an idempotent call is made again unasked, so only such a call can kill one worker after another.
@@ -250,14 +252,14 @@ def _deadliest_call(state: State) -> tuple[str, int]:
     return next(((name, count) for (_, name), count in tries.most_common(1)), ("", 0))
 
 
-async def _record_cancellation(run: Run, database: Database) -> None:
-    await _redact(run.plan, database, run.id)
-    await database.write(partial(writes.cancel_workflows_run, run_id=run.id, only_once=True))
+async def _record_cancellation(attempt: _Attempt) -> None:
+    await attempt.agent.journal.queue.redact(attempt.run_id, attempt.agent.model)
+    await attempt.agent.journal.queue.cancel(attempt.run_id, only_once=True)
 
 
-async def _report(run: Run, database: Database) -> Outcome | None:
-    state = await database.read(partial(submissions.state_of, run_id=run.id))
+async def _report(attempt: _Attempt) -> Outcome | None:
+    state = await attempt.agent.journal.queue.state(attempt.run_id)
     if not state.ended or state.ended.status == "paused":
         return None
     result = state.result()
-    return Outcome(run.id, result.status, result.ok, result.reason, result.text if result.ok else "")
+    return Outcome(attempt.run_id, result.status, result.ok, result.reason, result.text if result.ok else "")

@@ -1,1 +1,1 @@
-"""Tools: what a model can call."""
+"""Tools, toolsets, and the run context that they are given."""

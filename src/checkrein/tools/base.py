@@ -1,23 +1,30 @@
-"""What the door needs of a tool, of whatever kind."""
+"""A tool, of whatever kind, as the executor sees it."""
 
+import inspect
+import logging
+import re
+import typing
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from copy import deepcopy
+from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from types import UnionType
+from typing import Any, Protocol
 
-from ..messages import Media, Outcome
-from ..providers.model import ToolSpec
-from ..remote.connection import Source
+from .._base.concurrency import call_user_code, in_thread
+from .._base.errors import SetupError, ToolError
+from .._base.json_schema import JsonSchema, refuse_miscased
+from ..types.messages import UNKNOWN_OUTCOME
+from ..types.tools import ToolOutput, ToolSpec
+from .context import RunContext, current_run
+from .outcomes import may_have_taken_effect
+from .results import as_output
+
+log = logging.getLogger("checkrein")
 
 DEFAULT_TIMEOUT = 300.0
 
-
-class Returned(NamedTuple):
-    text: str
-    outcome: Outcome = "ok"
-    media: tuple[Media, ...] = ()
-
-
-Action = Callable[[], Awaitable[Returned]]
+PreparedCall = Callable[[], Awaitable[ToolOutput]]
 
 
 class InvalidArguments(Exception):
@@ -29,23 +36,98 @@ class Checker(Protocol):
         """Why the value is not valid; empty if it is."""
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Tool(ToolSpec):
-    """A tool on offer."""
+    """A tool. To make one from a JSON Schema: `Tool("find", "Look up an order.", schema, find)`.
 
-    checker: Checker
-    prepare: Callable[[dict[str, Any]], Action]
-    """Takes arguments that fit the schema and gives the call, not yet made. May raise `InvalidArguments`."""
-    validated: Callable[[dict[str, Any]], object] | None = None
-    """The arguments as the tool receives them, if it converts them, so that `50` and `"50.00"` compare as equal."""
+    For a function whose signature says it all, pass the function itself, or use `tool`.
+    """
+
+    function: Callable[..., Any] | None = None
+    """Gets the arguments as keywords once they fit the schema, and the run in any parameter of type `RunContext`."""
+    _: KW_ONLY
     timeout: float | None = DEFAULT_TIMEOUT
+    """The longest that a call may take, in seconds. None is no limit."""
     idempotent: bool = False
+    """A repeat does no harm, so a call whose outcome is unknown may be made again."""
     ask: bool = False
+    """A person must approve every call."""
+    when: Callable[[RunContext], bool] | None = None
+    """Says, before each request and call, whether the tool is on offer to this run. It must not block."""
     server: str | None = None
-    source: Source | None = None
+    """The name of the server or toolset that it came from."""
+    key: str | None = None
+    """Its name there."""
+    checker: Checker = None  # type: ignore[assignment]
+    """For Checkrein's own use: checks arguments. It is made from the schema."""
+    prepare: Callable[[dict[str, Any]], PreparedCall] = None  # type: ignore[assignment]
+    """For Checkrein's own use: gives the call, not yet made. It may raise `InvalidArguments`."""
+    validated: Callable[[dict[str, Any]], object] | None = None
+    """For Checkrein's own use: the arguments as the tool receives them, in which `50` and `"50.00"` may be equal."""
     delegates: bool = False
     """It runs a sub-agent."""
     built_in: bool = False
+    """It is one of Checkrein's built-in tools."""
+
+    def __post_init__(self) -> None:
+        if self.checker is None:
+            object.__setattr__(self, "checker", _compiled(self.name, self.schema))
+        if self.prepare is None:
+            if not callable(function := self.function):
+                raise SetupError(f"The tool {self.name!r} needs a function.")
+            takes_run = run_parameters(function)
+            object.__setattr__(
+                self, "prepare", lambda it: partial(call_function, self.name, function, [], deepcopy(it), takes_run)
+            )
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
+
+
+def _compiled(name: str, schema: Any) -> JsonSchema:
+    try:
+        if not isinstance(schema, dict) or schema.get("type", "object") != "object":
+            raise ValueError("it must be a dict that describes an object")
+        refuse_miscased(schema)
+        return JsonSchema(schema)
+    except ValueError as error:
+        raise SetupError(f"The schema of the tool {name!r} is not valid: {error}.") from None
+
+
+def run_parameters(function: Callable[..., Any]) -> list[str]:
+    """The names of a function's parameters of type `RunContext`, which the model is not shown."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # Some functions that are written in C have no signature.
+        return []
+    return [it.name for it in parameters if _is_run_context(it.annotation)]
+
+
+def _is_run_context(annotation: Any) -> bool:
+    if isinstance(annotation, str):  # It may name a type that was imported only for type checkers.
+        return bool(re.fullmatch(r"""['"]?(\w+\.)?RunContext(\[.*])?( \| None)?['"]?""", annotation))
+    origin = typing.get_origin(annotation)
+    if origin in (typing.Annotated, typing.Union, UnionType):
+        return any(map(_is_run_context, typing.get_args(annotation)))
+    return (origin or annotation) is RunContext
+
+
+async def call_function(
+    name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any], takes_run: list[str]
+) -> ToolOutput:
+    """Call a user's function, and put what it returns or raises into words for the model."""
+    kwargs |= dict.fromkeys(takes_run, current_run.get())
+    try:
+        value = await call_user_code(function, *args, **kwargs)
+    except (Exception, SystemExit) as error:
+        if isinstance(error, ToolError):
+            said = str(error)
+        else:  # Its text may hold what the model must not see, such as another customer's row.
+            log.exception("The tool %s raised %s.", name, type(error).__name__)
+            said = f"The tool raised {type(error).__name__}."
+        if may_have_taken_effect(error):
+            return ToolOutput(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
+        return ToolOutput(said, "error")
+    if hasattr(type(value), "shape"):  # A large array or table would stall every other run.
+        return await in_thread(partial(as_output, value))
+    return as_output(value)

@@ -2,30 +2,23 @@
 
 import functools
 import inspect
-import logging
 import typing
 from collections.abc import Callable
 from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
 
 import pydantic
 
-from ..errors import SetupError, ToolError
-from ..hints import for_pydantic
-from ..messages import UNKNOWN_OUTCOME
-from ..threads import call_user_code, in_thread
-from ..typed import InvalidValue, TypeChecker
-from ..validation import Options, Seconds
-from .base import DEFAULT_TIMEOUT, Action, InvalidArguments, Returned, Tool
-from .outcomes import may_have_taken_effect
-from .results import as_returned
+from .._base.annotations import for_pydantic
+from .._base.errors import SetupError
+from .._base.options import Options, Seconds
+from .._base.type_checker import InvalidValue, TypeChecker
+from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_function, run_parameters
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
 
 P = ParamSpec("P")
 R = TypeVar("R")
-
-log = logging.getLogger("checkrein")
 
 
 class FunctionOptions(Options):
@@ -104,7 +97,8 @@ def function_tool(given: Callable[..., Any]) -> Tool:
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise SetupError(f"The tool {name} is a generator. Make it return its result.")
     try:
-        parameters = _parameters(function, partials)
+        takes_run = run_parameters(function)
+        parameters = _parameters(function, partials, takes_run)
         checker = TypeChecker(_arguments_model(name, parameters), titled=False)
     except (pydantic.PydanticUserError, NameError, TypeError, ValueError) as error:
         reason = str(error).splitlines()[0].partition(". Set `arbitrary")[0]
@@ -117,10 +111,10 @@ def function_tool(given: Callable[..., Any]) -> Tool:
             raise InvalidArguments(str(error)) from None
         return {parameter.name: value for parameter, value in zip(parameters, values, strict=True)}
 
-    def prepare(arguments: dict[str, Any]) -> Action:
+    def prepare(arguments: dict[str, Any]) -> PreparedCall:
         kwargs = validated(arguments)
         args = [kwargs.pop(parameter.name) for parameter in parameters if parameter.kind is parameter.POSITIONAL_ONLY]
-        return functools.partial(_call, name, function, args, kwargs)
+        return functools.partial(call_function, name, function, args, kwargs, takes_run)
 
     return Tool(
         name,
@@ -135,7 +129,9 @@ def function_tool(given: Callable[..., Any]) -> Tool:
     )
 
 
-def _parameters(function: Callable[..., Any], partials: list[functools.partial[Any]]) -> list[inspect.Parameter]:
+def _parameters(
+    function: Callable[..., Any], partials: list[functools.partial[Any]], takes_run: list[str]
+) -> list[inspect.Parameter]:
     """What the model fills in. Whatever a `functools.partial` binds, however deep, stays the caller's."""
     bound = {
         name for it in partials for name in [*it.keywords, *list(inspect.signature(it.func).parameters)[: len(it.args)]]
@@ -146,7 +142,9 @@ def _parameters(function: Callable[..., Any], partials: list[functools.partial[A
     for parameter in inspect.signature(function).parameters.values():
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"{parameter} has no name that a model could give.")
-        if parameter.name not in bound:
+        if parameter.name in takes_run and parameter.kind is parameter.POSITIONAL_ONLY:
+            raise TypeError(f"{parameter.name} is given the run by its name, so it cannot be positional-only.")
+        if parameter.name not in (*bound, *takes_run):
             # One at a time: the return type may be imported for type checkers only.
             holder = type("holder", (), {"__annotations__": {"it": parameter.annotation}})
             hint = typing.get_type_hints(holder, namespace, namespace, include_extras=True)["it"]
@@ -170,20 +168,3 @@ def _named(parameter: inspect.Parameter) -> Any:
     others = [choice for alias in aliases for choice in getattr(alias, "choices", [alias])]
     choices = pydantic.AliasChoices(parameter.name, *others) if others else None
     return pydantic.Field(alias=parameter.name, validation_alias=choices)
-
-
-async def _call(name: str, function: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Returned:
-    try:
-        value = await call_user_code(function, *args, **kwargs)
-    except (Exception, SystemExit) as error:
-        if isinstance(error, ToolError):
-            said = str(error)
-        else:  # Its text may hold what the model must not see, such as another customer's row.
-            log.exception("The tool %s raised %s.", name, type(error).__name__)
-            said = f"The tool raised {type(error).__name__}."
-        if may_have_taken_effect(error):
-            return Returned(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
-        return Returned(said, "error")
-    if hasattr(type(value), "shape"):  # A large array or table would stall every other run.
-        return await in_thread(functools.partial(as_returned, value))
-    return as_returned(value)

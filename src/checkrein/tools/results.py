@@ -12,25 +12,25 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from ..messages import Media
-from .base import Returned
+from ..types.messages import Media
+from ..types.tools import ToolOutput
 
 # How polars, Arrow, NumPy, tensors, SQLAlchemy, SciPy and xarray give all their values. The first that exists is used.
 _EXPORTS = ("to_dicts", "to_pylist", "tolist", "to_list", "as_py", "_asdict", "toarray", "to_dict")
 
 
-def as_returned(value: Any) -> Returned:
+def as_output(value: Any) -> ToolOutput:
     """Never raises: the call worked, so it must not be reported as failed."""
     if isinstance(value, str):
-        return Returned(str.__str__(value))
+        return ToolOutput(str.__str__(value))
     items = value if isinstance(value, list | tuple) else [value]
     if media := tuple(item for item in items if isinstance(item, Media)):
-        texts = (as_returned(item).text for item in items if not isinstance(item, Media))
-        return Returned("\n".join(texts), media=media)
+        texts = (as_output(item).text for item in items if not isinstance(item, Media))
+        return ToolOutput("\n".join(texts), media=media)
     try:
-        return Returned(_as_json(value))
+        return ToolOutput(_as_json(value))
     except Exception:
-        return Returned(repr(value))
+        return ToolOutput(repr(value))
 
 
 def _as_json(value: Any) -> str:

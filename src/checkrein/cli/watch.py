@@ -1,0 +1,51 @@
+"""Runs a stream to its end, in the view that suits where stderr goes."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING, Any
+
+from .._base.concurrency import run_blocking
+from ..types.result import Result
+from .view import PlainView
+
+if TYPE_CHECKING:
+    from ..stream import Stream
+
+_log = logging.getLogger("checkrein")
+
+
+class _LogLines(logging.Handler):
+    """Shows warnings and errors, such as a tool's traceback, as lines of the view."""
+
+    def __init__(self, view: PlainView) -> None:
+        super().__init__(logging.WARNING)
+        self._view = view
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.name == _log.name:  # The logger below this one carries the model's own `log` calls.
+            self._view.line(self.format(record), "red")
+
+
+def watch(stream: "Stream[Any]", *, saved: bool = False) -> Result[Any]:
+    """Run the stream to its end. Ctrl-C cancels the run and is raised again."""
+    view = PlainView()
+    if sys.stderr.isatty():
+        from .live import LiveView  # Rich is slow to load, and pipes need none of it.
+
+        view = LiveView()
+
+    async def follow() -> None:
+        async with stream:
+            async for event in stream:
+                view.show(event)
+
+    handler = _LogLines(view)
+    if not _log.handlers:  # Otherwise the log is shown already.
+        _log.addHandler(handler)
+    try:
+        run_blocking(follow())
+    finally:
+        _log.removeHandler(handler)
+        view.close(stream.result, saved=saved)
+    assert stream.result
+    return stream.result

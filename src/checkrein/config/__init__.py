@@ -1,0 +1,1 @@
+"""Turns keywords and agent files into an agent's frozen configuration."""

@@ -1,0 +1,1 @@
+"""The steps that every tool call passes, and the hooks and people that have a say in them."""

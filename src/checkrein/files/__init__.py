@@ -1,1 +1,0 @@
-"""Files: reading those that people hand us, and writing ours."""

@@ -1,0 +1,1 @@
+"""The loop: its steps, its limits, sub-agents, and resuming."""

@@ -1,0 +1,154 @@
+"""One run in progress: its record, and what it works with."""
+
+import asyncio
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from .._base.concurrency import setting
+from .._base.errors import SetupError
+from .._base.text import portable_name
+from ..executor.approval import Approver
+from ..models.base import Connection
+from ..state.recorder import Recorder, run_id_or_new
+from ..state.state import State
+from ..tools.context import RunContext, checked_context, current_run
+from ..tools.nesting import Scope
+from ..tools.toolset import ToolRegistry
+from ..types.events import Event, Recorded, RequestPrepared, RunEnded, RunResumed, RunStarted, Status
+from ..types.messages import Media, Message, Prompt, user_message
+from ..types.result import Result
+from .config import AgentConfig
+from .tracing import Spans, is_traced
+
+
+class Run(Recorder):
+    """The loop's view of a run. The executor, tools and toolsets get only its `context`."""
+
+    parent: "Run | None"
+    # These are set while the loop runs.
+    context: RunContext
+    model: Connection
+    tools: ToolRegistry
+
+    def __init__(
+        self,
+        config: AgentConfig,
+        prompt: Prompt | Message,
+        run_id: str | None = None,
+        *,
+        context: Mapping[str, Any] | None = None,
+        deps: Any = None,
+        parent: "Run | None" = None,
+    ) -> None:
+        message = checked_prompt(config, prompt)
+        super().__init__(run_id_or_new(run_id), config.secrets, parent)
+        settings, tool = config.settings, config.output_tool.tool
+        self.config = config
+        self.deps: Any = settings.deps if deps is None else deps
+        self.approver: Approver = Approver(settings.on_approval, settings.on_prompt).under(
+            parent.approver if parent else None
+        )
+        self.depth_left: int = min(settings.depth_limit, parent.depth_left - 1) if parent else settings.depth_limit
+        self.start = RunStarted(
+            self.id,
+            config.model.name,
+            message,
+            tool.name if tool else None,
+            config.holds_answers,
+            bool(settings.guardrails),
+            checked_context(context, config.secrets),
+        )
+        self.suspend: asyncio.Event | None = parent.suspend if parent else None
+        """Once it is set, the run stops between two steps, for another process to go on."""
+        self.last_prepared: RequestPrepared | None = None
+        self.spans: Spans | None = None
+        self.output: Any = None
+        self.is_abandoned = False
+        """Its stream's reader has gone, and it is being cancelled."""
+
+    def child(self, config: AgentConfig, prompt: Prompt, name: str) -> "Run":
+        """A sub-agent or a judge."""
+        return Run(config, prompt, f"{self.id}/{name}", deps=self.deps, parent=self)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the run that tools, hooks and `run_context()` see."""
+        root = self.root
+        self.context = RunContext(
+            context=(root.state.started if root.state.events else root.start).context,
+            deps=self.deps,
+            run_id=self.id,
+            recorder=self,
+            approver=self.approver,
+        )
+        try:
+            with setting(current_run, self.context):
+                yield
+        finally:
+            for name in ("context", "model", "tools"):  # They refer back to the run, which would keep it in memory.
+                vars(self).pop(name, None)
+
+    async def call_hooks(self, method: str, argument: object) -> None:
+        for hook in self.config.hooks.get(method, ()):
+            async with Scope(self.context):
+                await hook(current_run.get(), argument)
+
+    @property
+    def reader(self) -> Callable[[Event], None] | None:
+        """Where deltas go. A sub-agent's text is not the answer, so it has none."""
+        return self.shared.log.add if self.shared.listener and not self.parent else None
+
+    def end(
+        self,
+        status: Status,
+        reason: str = "",
+        answer: str | None = None,
+        confidence: float | None = None,
+        *,
+        resumable: bool = False,
+    ) -> None:
+        if not self.state.events:
+            self.note(self.start)
+        if not self.state.ended:
+            self.note(RunEnded(status, reason, answer, confidence, resumable))
+
+    def result(self) -> Result[Any]:
+        return self.state.result(self.output)
+
+    def states_served_by(self, model: object) -> Iterator[State]:
+        waiting = [(self.root.config, self.root.state)]
+        while waiting:
+            config, state = waiting.pop()
+            yield from [state] * (config.model is model)
+            waiting += [(_config_of(name, config, state), child) for name, child in state.children.items()]
+
+    def _observe(self, event: Recorded) -> None:
+        if isinstance(event, RunStarted | RunResumed) and is_traced():
+            above = self.parent.spans if self.parent else None
+            parent = above.calls.get(self.id.rpartition("/")[2], above.span) if above else None
+            started = event if isinstance(event, RunStarted) else self.state.started
+            content = self.config.settings.trace_content or bool(above and above.has_content)
+            self.spans = Spans(started, content=content, parent=parent)
+        elif self.spans:
+            self.spans.see(event)
+
+
+def _config_of(child_id: str, config: AgentConfig, parent: State) -> AgentConfig:
+    """The agent that a child of this run was. A spawned copy is its parent's."""
+    name = child_id.rpartition("/")[2]
+    if call := parent.started_calls.get(name):
+        return next((it for tool, it in config.sub_agents.items() if portable_name(tool) == call.name), config)
+    return config.judges.get(int(name.rpartition("_")[2]), config)
+
+
+def checked_prompt(config: AgentConfig, prompt: Prompt | Message) -> Message:
+    message = prompt if isinstance(prompt, Message) else user_message(prompt)
+    for part in message.content:
+        if isinstance(part, Media) and not config.model.takes(part):
+            raise SetupError(f"{config.model.name} does not take {part.mime_type}. Choose a model that does.")
+    return message
+
+
+Execute = Callable[[Run], Coroutine[Any, Any, Result[Any]]]
+"""The loop itself, for a step that starts a run of its own, as a judge's is."""

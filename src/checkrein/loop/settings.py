@@ -1,0 +1,136 @@
+"""An agent's settings, as both Python and agent files give them."""
+
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BeforeValidator, Field, InstanceOf, SecretStr, field_validator, model_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from .._base.options import Amount, AnyCase, Names, Options, Seconds, shorthand
+from .._base.secrets import SHORTEST_SECRET
+from ..answer.completion import Completion
+from ..answer.guardrails import AnyGuardrail
+from ..executor.hooks import Hooks
+from ..journal.journal import Journal
+from ..models.settings import ModelSettings
+from ..servers.gate import Preflight, preflight_shorthand
+from ..servers.lock import Lock
+
+DEFAULT_MAX_TURNS = 10
+REQUESTS_PER_TURN = 25
+"""Unless limits.max_requests is set, a run and its sub-agents may make this many requests for each turn allowed."""
+
+Count = Annotated[int, Field(ge=0)]
+
+
+class OnLimitReached(Options):
+    action: Annotated[Literal["complete_partial", "fail", "escalate"], AnyCase] = "complete_partial"
+    """The run ends with the limit's own status, as failed, or as escalated."""
+    message: str | None = None
+    """Put at the start of the result's reason."""
+    save_progress: bool = True
+    """Always true: the result holds all the work and usage."""
+
+    @model_validator(mode="after")
+    def _keeps_progress(self) -> Self:
+        if not self.save_progress:
+            raise ValueError("save_progress cannot be turned off: a result always holds the work so far")
+        return self
+
+
+class Limits(Options):
+    """Limits on one run, its retries, judges and sub-agents included. None is no limit, and 0 allows nothing."""
+
+    max_turns: Count | None = DEFAULT_MAX_TURNS
+    """The run's own model calls."""
+    max_requests: Count | None = REQUESTS_PER_TURN * DEFAULT_MAX_TURNS
+    """The model calls of the run and of every agent below it. By default, 25 times the highest limit on turns."""
+    max_tokens: Count | None = None
+    """Input plus output."""
+    max_cost_usd: Amount | None = None
+    """A ceiling that is never passed."""
+    max_duration_secs: Amount | None = None
+    """How long the run may take, not counting a pause."""
+    on_limit_reached: Annotated[OnLimitReached, shorthand("action", OnLimitReached)] = Field(
+        default_factory=OnLimitReached
+    )
+
+
+def _one_or_many(given: Any) -> Any:
+    return [given] if isinstance(given, Options | dict) or callable(given) else given
+
+
+def _one_or_many_secrets(given: Any) -> Any:
+    return [given] if isinstance(given, str | SecretStr) else given
+
+
+class Settings(ModelSettings):
+    """The settings that are plain data, which agent files have too. The docstring of `Agent` describes each."""
+
+    renamed_settings: ClassVar = {
+        "token_budget": " Use limits.max_tokens.",
+        "scope": " Name the built-ins in `tools`.",
+        "system_prompt": " Use `system`.",
+        "deps_type": " Give a run its `deps`, and annotate a tool's parameter as RunContext[Deps].",
+        "instructions": " Use `system`.",
+        "output_type": " Use `output`.",
+        "structured": " Use `output`.",
+    }
+
+    name: str | None = None
+    description: str | None = None
+    system: str | None = None
+    secrets: Annotated[
+        tuple[Annotated[SecretStr, Field(min_length=SHORTEST_SECRET)], ...],
+        BeforeValidator(_one_or_many_secrets, str | list[str]),
+    ] = ()
+    max_turns: Annotated[int, Field(ge=1, le=100)] | None = DEFAULT_MAX_TURNS
+    max_result_chars: Annotated[int, Field(ge=200)] | None = 50_000
+    limits: Limits = Field(default_factory=Limits)
+    completion: Annotated[Completion, shorthand("mode", Completion)] | None = None
+    guardrails: Annotated[tuple[AnyGuardrail, ...], BeforeValidator(_one_or_many)] = ()
+    guardrail_retries: Annotated[int, Field(ge=0)] = 2
+    output_retries: Annotated[int, Field(ge=0)] = 2
+    ask: Names = ()
+    root: Path | None = None
+    protect: tuple[Path, ...] = ()
+    preflight: Annotated[Preflight, BeforeValidator(preflight_shorthand, str | Preflight)] | None = None
+    lock: Path | SkipJsonSchema[InstanceOf[Lock]] | None = None
+    journal: str | SkipJsonSchema[InstanceOf[Journal]] | None = Field(default=None, repr=False)
+    lease_seconds: Seconds = 30
+    trace_content: bool = False
+    depth_limit: Annotated[int, Field(ge=1, le=10)] = 3
+
+    @field_validator("journal", mode="before")
+    @classmethod
+    def _as_text(cls, journal: Any) -> Any:
+        return os.fspath(journal) if isinstance(journal, os.PathLike) else journal
+
+    @property
+    def turn_limit(self) -> int | None:
+        """The lower of the two limits on turns that were set, or else the default."""
+        given = [it.max_turns for it in (self, self.limits) if "max_turns" in it.model_fields_set]
+        return min((turns for turns in given if turns is not None), default=None if given else DEFAULT_MAX_TURNS)
+
+
+def _listed(given: Any) -> Any:
+    if isinstance(given, str | Options) or not isinstance(given, Iterable):
+        raise ValueError("must be a list, even of one")
+    return tuple(given)
+
+
+class AgentSettings(Settings):
+    """Every setting of an agent: the plain data, and the objects that only Python can give."""
+
+    tools: Annotated[tuple[Any, ...], BeforeValidator(_listed)] = Field((), repr=False)
+    output: Any = None
+    skills: Any = ()
+    client: Any = Field(None, repr=False)
+    deps: Any = Field(None, repr=False)
+    hooks: Annotated[
+        tuple[InstanceOf[Hooks], ...], BeforeValidator(lambda it: [it] if isinstance(it, Hooks) else it)
+    ] = ()
+    on_approval: Callable[..., Any] | None = None
+    on_prompt: Callable[..., Any] | None = None

@@ -1,0 +1,216 @@
+"""Anthropic's Messages."""
+
+import base64
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+
+from ..._base.errors import ProviderError, SetupError
+from ..._base.text import portable_name
+from ...types.messages import Finish, Media, Message, Text, Thinking, ToolCall, ToolResult
+from ...types.tools import ToolSpec
+from ..base import Request
+from ..providers import Provider
+from ..reply import Draft, Reply
+from ..settings import ModelSettings
+from .base import CACHE_MARK, Dialect, Fields, Frame, Json, Transcript, present, usage_of
+
+_FINISHES: dict[str, Finish] = {
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "pause_turn": "length",
+    "refusal": "refusal",
+}
+_THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4(-[015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
+_TAKES_EITHER = r"claude-[a-z]+-4-6"
+_SMALLEST_BUDGET = 1024
+
+
+class _Content(Fields):
+    """The start of a block, or more of it, or how the message ended."""
+
+    type: Any = None
+    id: Any = None
+    name: Any = None
+    input: Any = None
+    data: Any = None
+    text: Any = None
+    thinking: Any = None
+    partial_json: Any = None
+    signature: Any = None
+    stop_reason: str | None = None
+
+
+class _Frame(Frame):
+    index: int | None = None
+    delta: _Content = msgspec.field(default_factory=_Content)
+    content_block: _Content | None = None
+    message: Any = None
+    usage: Json | None = None
+
+
+class Messages(Dialect):
+    route = "/v1/messages"
+    frames = msgspec.json.Decoder(_Frame)
+    key_header = ("x-api-key", "{}")
+
+    def __init__(self, provider: Provider, model: str, settings: ModelSettings) -> None:
+        super().__init__(provider, model, settings)
+        self._fixed = present(
+            model=model, stream=True, temperature=settings.temperature, stop_sequences=list(settings.stop_sequences)
+        )
+        self._budget = 0
+        if not settings.thinking_tokens:
+            return
+        if re.search(_THINKS_BY_BUDGET, model) or (settings.thinking_budget and re.search(_TAKES_EITHER, model)):
+            self._budget = settings.thinking_tokens
+            if self._budget < _SMALLEST_BUDGET or (settings.max_tokens and settings.max_tokens <= _SMALLEST_BUDGET):
+                raise SetupError(
+                    f"{model} thinks with {_SMALLEST_BUDGET} tokens or more. Raise the token settings.",
+                    setting=("thinking_budget",),
+                )
+            if settings.tool_choice == "required":
+                raise SetupError(
+                    f"{model} cannot think with tool_choice 'required'. Remove one of the two.",
+                    setting=("tool_choice",),
+                )
+        else:
+            self._fixed["thinking"] = {"type": "adaptive", "display": "summarized"}
+            if settings.thinking_budget:
+                self._fixed["output_config"] = {"effort": settings.effort}
+
+    def declare(self, tool: ToolSpec, schema: Json) -> Json:
+        return {"name": tool.name, "description": tool.description, "input_schema": schema}
+
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        role = "assistant" if message.role == "assistant" else "user"
+        blocks = self._blocks(message, transcript)
+        if transcript.last.get("role") == role:
+            transcript.last["content"] += blocks
+        elif blocks:
+            transcript.add({"role": role, "content": blocks})
+
+    def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
+        transcript = self.transcript(request)
+        # One mark after what every run shares, and one after this conversation. Marks on blocks, unlike the
+        # top-level one, also work through Bedrock and Vertex.
+        mark = CACHE_MARK if self.settings.prompt_cache else {}
+        system = [{"type": "text", "text": request.system} | mark] if request.system else []
+        marked_tools = tools if system or not tools else [*tools[:-1], msgspec.json.decode(tools[-1]) | mark]
+        *blocks, last_block = transcript.last["content"]
+        last = transcript.last | {"content": [*blocks, last_block | mark]}
+        choice = {"required": "any", "none": "none"}.get(request.tool_choice)
+        budget = min(self._budget, (request.max_tokens or 0) - 1)
+        return self._fixed | present(
+            max_tokens=request.max_tokens,
+            thinking={"type": "enabled", "budget_tokens": budget} if budget >= _SMALLEST_BUDGET else None,
+            system=system,
+            messages=[*transcript.encoded, last],
+            tools=marked_tools,
+            tool_choice={"type": choice} if tools and choice else None,
+        )
+
+    def _blocks(self, message: Message, transcript: Transcript) -> list[Json]:
+        own = self.owns(message)
+        blocks: list[Json] = []
+        for part in self.user_parts(message) if message.role == "user" else message.content:
+            if isinstance(part, Text) and part.text.strip():  # Blank text is refused.
+                blocks.append({"type": "text", "text": part.text})
+            elif isinstance(part, Media) and message.role == "user":
+                blocks.append(_media(part))
+            elif isinstance(part, Thinking) and own and part.opaque:  # Unsigned thinking was cut off.
+                redacted = "data" in part.opaque
+                start = {"type": "redacted_thinking"} if redacted else {"type": "thinking", "thinking": part.text}
+                blocks.append(start | part.opaque)
+            elif isinstance(part, ToolCall):
+                call_id, name = transcript.ids.of_call(part, own=own), portable_name(part.name)
+                blocks.append({"type": "tool_use", "id": call_id, "name": name, "input": part.arguments})
+            elif isinstance(part, ToolResult):
+                blocks.append(self._result(part, transcript))
+        return blocks if any("thinking" not in block["type"] for block in blocks) else []
+
+    def _result(self, result: ToolResult, transcript: Transcript) -> Json:
+        text, media = self.result_parts(result, transcript)
+        return present(
+            type="tool_result",
+            tool_use_id=transcript.ids.of_result(result),
+            content=[{"type": "text", "text": text}, *map(_media, media)] if media else text,
+            is_error=result.outcome != "ok" or None,
+        )
+
+    def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
+        return _Decoder(reply).feed
+
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        if isinstance(whole.get("content"), list):
+            for index, block in enumerate(whole["content"]):
+                yield {"type": "content_block_start", "index": index, "content_block": block}
+            ended = {"stop_reason": whole.get("stop_reason")}
+            yield {"type": "message_delta", "delta": ended, "usage": whole.get("usage")}
+            yield {"type": "message_stop"}
+
+
+def _media(media: Media) -> Json:
+    inline = {"type": "base64", "media_type": media.mime_type, "data": base64.b64encode(media.data).decode()}
+    kind = "image" if media.mime_type.startswith("image/") else "document"
+    return {"type": kind, "source": {"type": "url", "url": media.url} if media.url else inline}
+
+
+class _Decoder:
+    def __init__(self, reply: Reply) -> None:
+        self._reply = reply
+        self._blocks: dict[int | None, Draft] = {}
+        self._counts: Json = {}
+        self._stop_reason = ""
+
+    def feed(self, frame: _Frame) -> None:
+        match frame.type:
+            case "content_block_delta":
+                if draft := self._blocks.get(frame.index):
+                    self._read_delta(draft, frame.delta)
+            case "content_block_start" if frame.content_block:
+                self._start_block(frame.index, frame.content_block)
+            case "message_start":
+                if self._blocks:  # A gateway retried on its own; the two replies must not be joined.
+                    raise ProviderError("The reply started again half way.", kind="transient")
+                self._read_usage(frame.message.get("usage"), final=False)
+            case "message_delta":
+                self._read_usage(frame.usage, final=True)
+                self._stop_reason = frame.delta.stop_reason or self._stop_reason
+            case "message_stop":
+                if self._stop_reason == "schema_enforcement_failed":
+                    raise ProviderError("The tool call did not match its schema.", kind="malformed_call")
+                self._reply.finish = _FINISHES.get(self._stop_reason, "stop")
+
+    def _start_block(self, index: int | None, block: _Content) -> None:
+        reply = self._reply
+        match block.type:
+            case "text" | "thinking" as kind:
+                draft = reply.open(kind)
+                self._read_delta(draft, block)
+            case "redacted_thinking":
+                draft = reply.open("thinking")
+                draft.opaque["data"] = block.data
+            case "tool_use":
+                draft = reply.open("call", block.id, block.name)
+                draft.index = index
+                reply.write_arguments(draft, block.input or None)  # Gateways may send it whole.
+            case _:
+                return
+        self._blocks[index] = draft
+
+    def _read_delta(self, draft: Draft, delta: _Content) -> None:
+        if piece := delta.text or delta.thinking or delta.partial_json:
+            self._reply.write(draft, piece)
+        if delta.signature:
+            draft.opaque["signature"] = delta.signature
+
+    def _read_usage(self, usage: Json | None, *, final: bool) -> None:
+        if usage:
+            counts = self._counts = self._counts | present(**usage)
+            read, written = counts.get("cache_read_input_tokens", 0), counts.get("cache_creation_input_tokens", 0)
+            for_an_hour = counts.get("cache_creation", {}).get("ephemeral_1h_input_tokens")
+            total = counts.get("input_tokens", 0) + read + written
+            self._reply.report(usage_of(total, counts.get("output_tokens"), read, written, for_an_hour), final=final)

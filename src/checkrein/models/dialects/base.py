@@ -1,0 +1,216 @@
+"""What the four dialects share."""
+
+import base64
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar
+
+import msgspec
+from msgspec import Raw, Struct
+
+from ..._base.errors import SetupError
+from ..._base.portable_schema import portable_schema
+from ..._base.text import digest
+from ...types.messages import Media, Message, Text, ToolCall, ToolResult, Usage
+from ...types.tools import ToolSpec
+from ..base import Request
+from ..providers import CLOSED_MODELS, OPENS_THINK_TAG, Provider, for_model
+from ..reply import Reply
+from ..settings import ModelSettings
+from ..think_tags import THINK, Opened, Tags
+
+Json = dict[str, Any]
+CACHE_MARK: Json = {"cache_control": {"type": "ephemeral"}}
+_MOST_TOKENS = 10**12
+
+
+class Fields(Struct, gc=False):
+    """Part of a frame. What it does not name is skipped, which is much of the speed of decoding."""
+
+
+class Frame(Fields):
+    """Each of these marks an error on some server."""
+
+    error: Any = None
+    type: Any = None
+    object: Any = None
+
+
+class Transcript:
+    """A conversation as the items of a request. All but the last are encoded, and later requests only copy them."""
+
+    def __init__(self, tool_media: bool) -> None:
+        self.tool_media = tool_media
+        self.ids = CallIds()
+        self.encoded: list[Raw] = []
+        self.last: Json = {}
+
+    def add(self, *items: Json) -> None:
+        for item in items:
+            if self.last:
+                self.encoded.append(Raw(msgspec.json.encode(self.last)))
+            self.last = item
+
+    def items(self) -> list[Raw | Json]:
+        return [*self.encoded, self.last] if self.last else []
+
+
+class Dialect(ABC):
+    """One wire format, set up for one model. Building it refuses settings that the format cannot carry."""
+
+    route: str
+    frames: ClassVar[msgspec.json.Decoder[Any]]
+    ends_on_done: ClassVar[bool] = False
+    """Whether `[DONE]` ends a reply, for servers that give no finish reason."""
+    key_header: ClassVar[tuple[str, str]] = ("authorization", "Bearer {}")
+    think_tags: ClassVar[Tags] = THINK
+
+    def __init__(self, provider: Provider, model: str, settings: ModelSettings) -> None:
+        self.provider = provider
+        self.model = model
+        self.settings = settings
+        self._media_types = re.compile("(?!)" if re.search(provider.text_only_models, model) else provider.media_types)
+        self._is_open = not re.search(CLOSED_MODELS, model)
+        self.opens_think_tag: Opened = "never"
+        if self._is_open:
+            self.opens_think_tag = "likely" if re.search(OPENS_THINK_TAG, model) else "maybe"
+        self._refuse_settings()
+
+    def _refuse_settings(self) -> None:
+        provider, model, settings = self.provider, self.model, self.settings
+
+        def refuse(setting: str, fix: str) -> SetupError:
+            words = f"{provider.name}/{model} does not take {setting}={getattr(settings, setting)!r}{fix}."
+            return SetupError(words, setting=(setting,))
+
+        if settings.temperature is not None:
+            if re.search(provider.refuses_temperature, model):
+                raise refuse("temperature", ", or any other. Remove the setting")
+            if settings.thinking_tokens and re.search(provider.refuses_temperature_thinking, model):
+                raise refuse("temperature", " while it thinks. Remove one of the two")
+            if settings.temperature > provider.highest_temperature:
+                raise refuse("temperature", f". Set it to {provider.highest_temperature:g} or less")
+        if settings.tool_choice == "required" and re.search(provider.refuses_forced_tools, model):
+            raise refuse("tool_choice", ". Remove it, and ask for the call in the prompt")
+        if 0 < settings.thinking_tokens < (smallest := for_model(provider.smallest_budget, model, 0)):
+            raise refuse("thinking_budget", f". Set it to {smallest} or more")
+
+    @abstractmethod
+    def declare(self, tool: ToolSpec, schema: Json) -> Json:
+        """A tool's entry in a request."""
+
+    @abstractmethod
+    def transcribe(self, message: Message, transcript: Transcript) -> None:
+        """Add a message's items."""
+
+    @abstractmethod
+    def encode(self, request: Request, tools: list[Raw]) -> Json:
+        """The body of a request, given its tools as declared."""
+
+    @abstractmethod
+    def decoder(self, reply: Reply) -> Callable[[Any], None]:
+        """A function that takes the frames of one stream, in order, and writes them into `reply`."""
+
+    @abstractmethod
+    def as_frames(self, whole: Json) -> Iterator[Json]:
+        """The frames of a reply that came whole, from a server that ignores `stream`. Other JSON has none."""
+
+    def continued(self, body: Json, reply: Reply) -> Json | None:
+        """The request for the rest of a reply that the provider has paused, if it has."""
+        return None
+
+    def transcript(self, request: Request) -> Transcript:
+        def add(transcript: Transcript, message: Message) -> Transcript:
+            self.transcribe(message, transcript)
+            return transcript
+
+        return request.fold((self, request.tool_media), lambda: Transcript(request.tool_media), add)
+
+    def declaration(self, tool: ToolSpec) -> Raw:
+        schema = portable_schema(tool.schema, inline=self._is_open)
+        return Raw(msgspec.json.encode(self.declare(tool, schema)))
+
+    def takes(self, media: Media) -> bool:
+        return bool(self._media_types.fullmatch(media.mime_type))
+
+    def owns(self, message: Message) -> bool:
+        return message.provider == self.provider.name
+
+    def user_parts(self, message: Message) -> list[Text | Media]:
+        """The parts of a user message, with a note in place of media that this model does not take."""
+        parts = [part for part in message.content if isinstance(part, Media) or (isinstance(part, Text) and part.text)]
+        return [Text(_note_on(part)) if isinstance(part, Media) and not self.takes(part) else part for part in parts]
+
+    def result_parts(self, result: ToolResult, transcript: Transcript) -> tuple[str, list[Media]]:
+        """A result's text, and the media that this model takes. The text names the rest, and every URL."""
+        if not result.media:
+            return result.text or "(empty result)", []
+        taken = [media for media in result.media if transcript.tool_media and self.takes(media) and _can_be_sent(media)]
+        notes = [_note_on(media) for media in result.media if media.url or media not in taken]
+        return "\n".join(filter(None, [result.text, *notes])) or "(see the attached media)", taken
+
+    def cache_key(self, request: Request) -> str | None:
+        """Routes requests that start alike to the same cache."""
+        if self.provider.takes_cache_key and self.settings.prompt_cache:
+            return digest("\n".join([request.system or "", *[tool.name for tool in request.tools]]), 32)
+        return None
+
+
+def as_attachment(result: ToolResult, media: list[Media]) -> list[Text | Media]:
+    """For a user message, where a result cannot hold its own media."""
+    return [Text(f"Media returned by the tool {result.name}:"), *media] if media else []
+
+
+def _can_be_sent(media: Media) -> bool:
+    """A tool's `file://` link would have a local server read its own disk."""
+    return not media.url or media.url.lower().startswith(("https://", "http://"))
+
+
+def _note_on(media: Media) -> str:
+    if media.url:
+        return f"[{media.name or 'A file'} ({media.mime_type}) is at {media.url}]"
+    return f"[{media.name or 'Media'} ({media.mime_type}) is not shown: this model cannot take it.]"
+
+
+def present(**fields: Any) -> Json:
+    """The fields that have a value; providers refuse nulls and empty lists."""
+    return {name: value for name, value in fields.items() if value is not None and value != []}
+
+
+def media_url(media: Media) -> str:
+    return media.url or f"data:{media.mime_type};base64,{base64.b64encode(media.data).decode()}"
+
+
+def arguments_text(call: ToolCall) -> str:
+    """Always valid JSON, even for a call that was not: a server would refuse the history."""
+    return msgspec.json.encode(call.arguments).decode()
+
+
+def usage_of(input: Any, output: Any, cached: Any = 0, written: Any = 0, written_1h: Any = 0) -> Usage:
+    """Usage from a server's numbers, which may be null, be absurd, or disagree with each other."""
+    input, output, cached, written, written_1h = (
+        min(max(0, int(number or 0)), _MOST_TOKENS) for number in (input, output, cached, written, written_1h)
+    )
+    return Usage(max(input, cached + written), output, cached, written, min(written, written_1h))
+
+
+class CallIds:
+    """The ids of one request. A provider gets its own ids back; the rest are nine characters, as Mistral requires."""
+
+    def __init__(self) -> None:
+        self._used: set[str] = set()
+        self._by_call: dict[str, str] = {}
+
+    def of_call(self, call: ToolCall, *, own: bool) -> str:
+        wire_id = call.provider_id if own else ""
+        if not wire_id or wire_id in self._used:
+            wire_id = f"c{len(self._used):08}"
+            while wire_id in self._used:
+                wire_id = digest(wire_id, 9)
+        self._used.add(wire_id)
+        self._by_call[call.id] = wire_id
+        return wire_id
+
+    def of_result(self, result: ToolResult) -> str:
+        return self._by_call[result.call_id]

@@ -1,0 +1,61 @@
+"""Where a provider's requests go, and the headers that sign them. Tests hold these to what the vendors' SDKs send."""
+
+import os
+
+import httpx2
+
+from .._base.errors import SetupError
+from .._base.options import HEADER_NAME
+from .dialects.base import Dialect
+from .providers import Provider
+
+
+def request_url(dialect: Dialect, base_url: str) -> httpx2.URL:
+    base, route = httpx2.URL(base_url), httpx2.URL(dialect.route)
+    path, version = base.raw_path.decode().partition("?")[0].rstrip("/"), dialect.provider.version_path
+    if not path.endswith(version[version.rfind("/") :]):  # People also write the base URL with its version.
+        path += version
+    query = b"&".join(filter(None, [base.query, route.query])) or None
+    return base.copy_with(path=path + dialect.route.partition("?")[0], query=query)
+
+
+def is_vendors(provider: Provider, url: str) -> bool:
+    """Whether this is on the vendor's own host or a regional one under it, by the same scheme and port."""
+    given = httpx2.URL(url)
+    return any(
+        (given.scheme, given.port) == (own.scheme, own.port) and f".{given.host}".endswith(f".{own.host}")
+        for own in map(httpx2.URL, filter(None, [provider.base_url, provider.cloud_url]))
+    )
+
+
+def version_headers(dialect: Dialect) -> dict[str, str]:
+    """The headers that this model's settings call for, in place of the usual ones."""
+    return {} if dialect.settings.temperature is None else dict(dialect.provider.temperature_headers)
+
+
+def request_headers(dialect: Dialect, key: str | None, *, to_vendor: bool) -> dict[str, str]:
+    provider = dialect.provider
+    name, template = Dialect.key_header if to_vendor and provider.takes_bearer_token else dialect.key_header
+    headers = {"user-agent": "checkrein", **dict(provider.headers), **version_headers(dialect)}
+    headers |= {name: template.format(key)} if key else {}
+    return headers | _from_environment(provider) if to_vendor else headers
+
+
+def _from_environment(provider: Provider) -> dict[str, str]:
+    """Those that the vendor's SDK would add. They were set for the vendor, so another server must not get them."""
+    headers: dict[str, str] = {}
+    for header, variable in provider.header_variables:
+        if value := os.environ.get(variable, "").strip():
+            headers |= _checked_header(header, value, variable)
+    if custom := provider.headers_variable:
+        for line in os.environ.get(custom, "").split("\n"):
+            name, colon, value = line.partition(":")
+            if colon:
+                headers |= _checked_header(name.strip(), value.strip(), custom)
+    return headers
+
+
+def _checked_header(name: str, value: str, variable: str) -> dict[str, str]:
+    if not (HEADER_NAME.fullmatch(name) and value.isprintable()):
+        raise SetupError(f"{variable} has a line break or another character that a header cannot hold.")
+    return {name.lower(): value}

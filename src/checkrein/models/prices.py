@@ -1,0 +1,100 @@
+"""Dollars for tokens, from the caller's price or the offline list of `genai-prices`."""
+
+import contextlib
+import ipaddress
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from urllib.parse import urlsplit
+
+from ..types.messages import Usage
+from ..types.price import Price
+
+_MILLION = 1_000_000
+_HOUR = 3600
+_DAY = 24 * _HOUR
+LARGEST_CONTEXT = 2_000_000
+
+
+@dataclass(frozen=True)
+class Pricing:
+    cost_at: Callable[[Usage, datetime], float]
+    context_window: int = LARGEST_CONTEXT
+    varies_in_time: bool = False
+
+    def cost(self, usage: Usage) -> float:
+        return self.cost_at(usage, datetime.now(UTC))
+
+    def worst_case(self, input_tokens: int, within_seconds: float | None) -> tuple[float, float]:
+        """The most that this input can cost, and the most for each output token after it.
+
+        Input may be fresh, read from a cache or written to one; a long input raises every rate; audio and images
+        can cost more than text; and some vendors charge by the time of day.
+        """
+        fresh, now = Usage(input_tokens), datetime.now(UTC)
+        inputs = [fresh, Usage(input_tokens, 0, input_tokens), Usage(input_tokens, 0, 0, input_tokens)]
+        inputs.append(Usage(input_tokens, audio_input_tokens=input_tokens))
+        outputs = [Usage(input_tokens, _MILLION), Usage(input_tokens, _MILLION, image_output_tokens=_MILLION)]
+        times = [now]
+        if self.varies_in_time:  # A day holds every rate, and none lasts for less than an hour.
+            seconds = _DAY if within_seconds is None else min(within_seconds, _DAY)
+            times += [now + timedelta(seconds=later) for later in (*range(_HOUR, int(seconds), _HOUR), seconds)]
+        cost_at = cache(self.cost_at)
+        return (
+            max(cost_at(usage, at) for usage in inputs for at in times),
+            max(cost_at(usage, at) - cost_at(fresh, at) for usage in outputs for at in times) / _MILLION,
+        )
+
+
+def fixed_pricing(price: Price) -> Pricing:
+    read = price.input if price.cached_input is None else price.cached_input
+    write = price.input if price.cache_write is None else price.cache_write
+
+    def cost_at(usage: Usage, _: datetime) -> float:
+        fresh = usage.input_tokens - usage.cached_input_tokens - usage.cache_write_tokens
+        cached = usage.cached_input_tokens * read + usage.cache_write_tokens * write
+        return (fresh * price.input + cached + usage.output_tokens * price.output) / _MILLION
+
+    return Pricing(cost_at)
+
+
+def listed_pricing(model: str, price_list: str | None, url: str | None) -> Pricing | None:
+    """The price where the requests go (Azure, Bedrock, OpenRouter) if that is listed, or else the vendor's own."""
+    if url and _is_local(url):
+        url = None
+    if not (url or price_list):
+        return None  # The list is slow to load.
+    import genai_prices
+    from genai_prices.data_snapshot import get_snapshot
+
+    for provider_id, api_url in ((None, url), (price_list, None)):
+        if provider_id or api_url:
+            with contextlib.suppress(LookupError):
+                provider, listed = get_snapshot().find_provider_model(model, None, provider_id, api_url)
+                break
+    else:
+        return None
+
+    def cost_at(usage: Usage, at: datetime) -> float:
+        counts = genai_prices.Usage(
+            input_tokens=usage.input_tokens,
+            output_tokens=usage.output_tokens,
+            cache_read_tokens=usage.cached_input_tokens,
+            cache_write_tokens=usage.cache_write_tokens,
+            cache_write_1h_tokens=usage.cache_write_1h_tokens,
+            input_audio_tokens=usage.audio_input_tokens or None,
+            cache_audio_read_tokens=0 if usage.audio_input_tokens else None,
+            output_image_tokens=usage.image_output_tokens or None,
+        )
+        return float(listed.calc_price(counts, provider, genai_request_timestamp=at).total_price)
+
+    return Pricing(cost_at, listed.context_window or LARGEST_CONTEXT, isinstance(listed.prices, list))
+
+
+def _is_local(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    try:
+        return ipaddress.ip_address(host).is_private
+    except ValueError:
+        return "." not in host

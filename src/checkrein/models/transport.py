@@ -1,0 +1,88 @@
+"""HTTP for model requests, on aiohttp, which costs far less for each chunk than httpx2."""
+
+import contextlib
+import io
+import ipaddress
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from typing import NamedTuple
+
+import aiohttp
+import httpx2
+import msgspec
+import yarl
+
+from .._base.credentials import url_secrets
+from .._base.errors import SetupError
+from .._base.secrets import Secrets
+from ..preflight.http import socket_share, tls_context
+from .dialects.base import Json
+from .settings import Network
+
+_ONE_WRITE = 2**20  # aiohttp warns of a larger body unless it may send it in pieces.
+_READ_AHEAD = 2**15  # Bytes. It also bounds each step of decompression.
+
+NOT_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    read: Callable[[], Awaitable[bytes]]
+    """Whatever has arrived of the body, decompressed; empty at its end."""
+
+
+Send = Callable[[Json], AbstractAsyncContextManager[Response]]
+
+
+def _proxy_for(url: httpx2.URL) -> str | None:
+    """aiohttp would look this up, in a thread, for every request."""
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if (
+        not proxy
+        or any(map(urllib.request.proxy_bypass, (url.host, url.netloc.decode())))
+        or _in_ranges(url.host, proxies.get("no", ""))
+    ):
+        return None
+    if proxy.lower().startswith("socks"):
+        raise SetupError("The environment names a SOCKS proxy. Set HTTPS_PROXY to an HTTP one, or set NO_PROXY.")
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _in_ranges(host: str, no_proxy: str) -> bool:
+    """`urllib` reads only the names in NO_PROXY, and not ranges such as 10.0.0.0/8."""
+    for entry in no_proxy.split(","):
+        with contextlib.suppress(ValueError):
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry.strip(), strict=False):
+                return True
+    return False
+
+
+@asynccontextmanager
+async def http_sender(
+    url: httpx2.URL, headers: dict[str, str], network: Network, secrets: Secrets, *, direct: bool = False
+) -> AsyncIterator[Send]:
+    """Follows no redirect and keeps no cookie. With `direct`, it uses no proxy."""
+    proxy = None if direct else _proxy_for(url)
+    secrets.add(*url_secrets(proxy or ""))
+    target, tls = yarl.URL(str(url), encoded=True), tls_context() if url.scheme == "https" else True
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=socket_share() or 0, ssl=tls),
+        timeout=aiohttp.ClientTimeout(sock_connect=network.connect_timeout),
+        proxy=proxy,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        read_bufsize=_READ_AHEAD,
+    ) as session:
+        # Not the session's headers: aiohttp sends those to a proxy too. A compressor would hold deltas back.
+        headers = headers | {"content-type": "application/json", "accept-encoding": "identity"}
+
+        @asynccontextmanager
+        async def send(body: Json) -> AsyncIterator[Response]:
+            content = msgspec.json.encode(body)
+            data = content if len(content) <= _ONE_WRITE else io.BytesIO(content)
+            async with session.post(target, data=data, headers=headers, allow_redirects=False) as response:
+                yield Response(response.status, response.headers, response.content.readany)
+
+        yield send

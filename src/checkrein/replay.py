@@ -1,0 +1,307 @@
+"""Runs today's agent against an exported run, with no network and no tool executed.
+
+The loop does not know. It is given a copy of the agent whose model, tools and journal play the recording.
+"""
+
+import difflib
+import json
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+import msgspec
+
+from ._base.errors import LimitHit, Pause, ProviderError, ReplayMismatch
+from ._base.json_schema import JsonSchema
+from ._base.text import escape_json
+from .journal.export import read_export, reading_export, without_folders
+from .journal.journal import MemoryJournal, OpenedRun
+from .journal.marks import alike
+from .loop.config import AgentConfig
+from .loop.loop import execute
+from .loop.run import Run
+from .models.base import Model, Request, SharedConnection
+from .models.prices import Pricing
+from .models.reply import Reply
+from .servers.mcp.settings import MCPSettings
+from .state.pending import IN_DOUBT
+from .state.recorder import RunLog
+from .state.state import State, fold
+from .tools.base import PreparedCall, Tool
+from .tools.context import RunContext, current_call
+from .tools.toolset import OpenToolset, Toolset
+from .types import events as e
+from .types.history import dump_history
+from .types.messages import Media, Message
+from .types.result import Result
+from .types.tools import ToolOutput
+
+_MOST_DIFF_LINES = 80
+
+
+class Recording:
+    """An exported run, ready to be played once."""
+
+    def __init__(self, path: Path) -> None:
+        events, version = read_export(path)
+        with reading_export(path):
+            self.state = fold(events)
+            self._tracks = {state.started.run_id: _Track(state) for state in self.state.with_descendants()}
+        self.is_format_1 = version == 1
+
+    def track(self, run_id: str) -> "_Track":
+        """The part of one agent or judge."""
+        if run_id not in self._tracks:
+            raise ReplayMismatch(f"The agent started the judge or sub-agent {run_id}, which the recorded run did not.")
+        return self._tracks[run_id]
+
+    async def replay(self, config: AgentConfig) -> Result[Any]:
+        """Raises `ReplayMismatch` unless the agent does what the recorded one did."""
+        started, then = self.state.started, self.state.ended
+        run = Run(config.map(self._played), started.prompt, started.run_id, context=started.context)
+        run.start = msgspec.structs.replace(run.start, history=started.history)
+        run.state = fold([], history=started.history)
+        run.state.redacted = self.state.redacted  # The recording holds only the marks, so nothing is redacted anew.
+        result, now = await execute(run), run.state.ended
+        if unasked := sum(len(track.exchanges) for track in self._tracks.values()):
+            words = f"The run ended as {result.status!r} with {unasked} recorded requests not made."
+        elif then and now and not then.resumable and (then.status, then.answer) != (now.status, now.answer):
+            words = f"The run ended as {result.status!r}, and the recorded one as {then.status!r}. {result.reason}"
+        else:
+            return result
+        error = ReplayMismatch(words.strip())
+        error.result = result
+        raise error
+
+    def _played(self, config: AgentConfig) -> AgentConfig:
+        return replace(
+            config,
+            model=(model := _RecordedModel(self, config)),
+            connection=SharedConnection(model),
+            tools={name: self.played_tool(tool) for name, tool in config.tools.items()},
+            servers=replace(config.servers, servers=(), below=()),
+            toolsets=[_RecordedToolset(self, config)],
+            hooks=config.hooks.without("after_call"),  # The recorded results have been through it.
+            journal=_PausableMemory(),
+        )
+
+    def played_tool(self, tool: Tool) -> Tool:
+        """The tool with its arguments still checked, but its result from the recording."""
+        acts_only_on_the_run = tool.delegates or (tool.built_in and tool.name == "assert")
+
+        def prepare(arguments: dict[str, Any]) -> PreparedCall:
+            prepared = tool.prepare(arguments)
+            return partial(self._call_again, prepared) if acts_only_on_the_run else self.recorded_result
+
+        return replace(tool, ask=False, idempotent=True, prepare=prepare)
+
+    async def _call_again(self, prepared: PreparedCall) -> ToolOutput:
+        recorder, call = current_call()
+        track, child = self.track(recorder.id), f"{recorder.id}/{call.id}"
+        if call.id not in track.state.started_calls:
+            return await self.recorded_result()
+        try:
+            output = await prepared()
+        except Pause:  # One of its calls has no result, as when it was timed out.
+            if call.id not in track.results:
+                raise
+            return await self.recorded_result()
+        # A child's report counts the tokens of failed attempts, which are not played.
+        then = track.state.children.get(child)
+        return (
+            await self.recorded_result() if then and _status(then) == _status(recorder.state.child(child)) else output
+        )
+
+    async def recorded_result(self) -> ToolOutput:
+        """What came of the call that is being made."""
+        recorder, call = current_call()
+        track = self.track(recorder.id)
+        if finished := track.results.get(call.id):
+            return ToolOutput(finished.text, finished.outcome, finished.media)
+        waiting = track.state.waiting
+        if (resolved := waiting.resolutions.get(call.id)) and resolved.outcome == "abort":
+            recorder.note(resolved)
+        wait = waiting.calls.get(call.id)
+        raise Pause(wait.kind, wait.message) if wait else Pause("unknown", IN_DOUBT)
+
+
+def _status(state: State) -> e.Status:
+    return state.ended.status if state.ended else "cancelled"
+
+
+@dataclass
+class _Exchange:
+    prepared: e.RequestPrepared
+    messages: tuple[Message, ...]
+    ending: e.ModelResponded | e.RequestRetried
+
+
+class _Track:
+    """One agent's part of a recording."""
+
+    def __init__(self, state: State) -> None:
+        self.state, events = state, state.events
+        self.exchanges = _exchanges(events)
+        self.results = {event.call_id: event for event in events if isinstance(event, e.ToolFinished)}
+        requests = [event for event in events if isinstance(event, e.RequestPrepared)]
+        self.server_tools = {tool.name: tool for request in requests for tool in request.tools if tool.server}
+        self.checkers = {name: JsonSchema(tool.schema) for name, tool in self.server_tools.items()}
+
+
+def _exchanges(events: Sequence[e.Recorded]) -> list[_Exchange]:
+    state, found = fold(events[:1]), []
+    for event in events[1:]:
+        # A failure counts only if it changed the conversation.
+        if isinstance(event, e.ModelResponded) or (isinstance(event, e.RequestRetried) and event.kind != "transient"):
+            assert state.prepared
+            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event))
+        turns = state.turns
+        state.apply(event)
+        if state.turns < turns:  # A resume dropped the reply that a limit had cut off.
+            found.pop()
+    return found
+
+
+class _PausableMemory(MemoryJournal):
+    """Keeps nothing, but lets the run pause where the recorded one did."""
+
+    @asynccontextmanager
+    async def open_run(self, run_id: str, start: e.RunStarted | None, **_: Any) -> AsyncIterator[OpenedRun]:
+        (log := RunLog()).can_pause = True
+        yield OpenedRun(log)
+
+
+class _RanOut(Exception):
+    """The recorded run was stopped before this request was answered."""
+
+
+@dataclass(frozen=True)
+class _RecordedToolset(Toolset):
+    """Stands for an agent's servers and toolsets, and for the people who decided in the recorded run."""
+
+    recording: Recording
+    config: AgentConfig
+
+    @asynccontextmanager
+    async def open(self, run: RunContext) -> AsyncIterator[OpenToolset]:
+        live, track = cast(Run, run.recorder), self.recording.track(run.run_id)
+        live.state.waiting.decisions |= track.state.waiting.decisions
+        try:
+            yield OpenToolset(self._tools(track), track.state.prepared.instructions if track.state.prepared else {})
+        except _RanOut:
+            _stop_as_recorded(live, track.state)
+
+    def _tools(self, track: _Track) -> Iterator[Tool]:
+        """Nothing is asked for its tools, so they are those recorded, as far as today's settings allow them."""
+        allowed = {toolset.name: {"*"} for toolset in self.config.toolsets}
+        for server in self.config.servers.servers:
+            own = server.settings
+            named = allowed[server.name] = {*own.allow, *own.ask} if isinstance(own, MCPSettings) else {"*"}
+            keys = {tool.key for tool in track.server_tools.values() if tool.server == server.name}
+            if new := (named - {"*", *keys}) if keys else named:
+                raise ReplayMismatch(
+                    f"The recorded run was not offered {', '.join(sorted(new))} of the server {server.name!r}."
+                )
+        for name, tool in track.server_tools.items():
+            if not allowed.get(tool.server or "", set()).isdisjoint({"*", tool.key}):
+                yield Tool(
+                    name,
+                    tool.description,
+                    tool.schema,
+                    checker=track.checkers[name],
+                    prepare=lambda _: self.recording.recorded_result,
+                    idempotent=True,
+                    server=tool.server,
+                    key=tool.key,
+                )
+
+
+def _stop_as_recorded(run: Run, then: State) -> None:
+    if not then.ended:
+        return run.end("cancelled", "The recording ends here.", resumable=True)
+    if isinstance(then.stopped_by, e.LimitReached):
+        raise LimitHit(then.stopped_by.limit, then.stopped_by.reason)
+    if run.parent and then.ended.status == "failed" and then.stopped_by:
+        raise ProviderError(then.ended.reason)
+    return run.end(then.ended.status, then.ended.reason, resumable=True)
+
+
+class _RecordedModel(Model):
+    """Gives the recorded replies, as long as each request is the recorded one. It costs what the real model does."""
+
+    def __init__(self, recording: Recording, config: AgentConfig) -> None:
+        self._recording, self._config, self._real = recording, config, config.model
+        self.name, self.max_tokens = self._real.name, self._real.max_tokens
+
+    @property
+    def pricing(self) -> Pricing | None:
+        return self._real.pricing
+
+    @property
+    def uncapped_tokens(self) -> int:
+        return self._real.uncapped_tokens
+
+    def takes(self, media: Media) -> bool:
+        return self._real.takes(media)
+
+    def most_tokens(self, media: Media) -> int:
+        return self._real.most_tokens(media)
+
+    async def respond(self, request: Request, reply: Reply) -> None:
+        assert request.run and request.run.recorder  # noqa: PT018
+        run_id, state = request.run.run_id, request.run.recorder.state
+        track, number = self._recording.track(run_id), state.turns + 1
+        if not track.exchanges:
+            ended = track.state.ended
+            if not ended or (ended.resumable and ended.status != "paused"):
+                raise _RanOut
+            raise ReplayMismatch(f"The run {run_id} made request {number}, which the recorded one did not.")
+        then = track.exchanges.pop(0)
+        assert state.prepared
+        withheld = track.server_tools.keys() - {tool.name for tool in then.prepared.tools}
+        now = tuple(state.conversation.messages)
+        sides = [_comparable(then.prepared, then.messages, withheld), _comparable(state.prepared, now, withheld)]
+        if not (alike(*sides) or (self._recording.is_format_1 and alike(*_as_in_format_1(self._config, *sides)))):
+            raise ReplayMismatch(
+                f"Request {number} of the run {run_id} differs from the recorded one.\n{_diff(*sides)}"
+            )
+        reply.report(then.ending.usage)
+        if isinstance(then.ending, e.RequestRetried):
+            raise ProviderError(then.ending.reason, kind=then.ending.kind)
+        reply.finish, reply.recorded = then.ending.finish, then.ending.message
+        if then.ending.cut_in_call:
+            reply.open("call")
+
+
+def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withheld: set[str]) -> dict[str, Any]:
+    tools = {
+        it.name: {"description": it.description, "schema": it.schema}
+        for it in prepared.tools
+        if it.name not in withheld
+    }
+    system = without_folders(prepared.system) or ""
+    return {**prepared.settings, "system": system.split("\n"), "tools": tools, "messages": messages}
+
+
+def _as_in_format_1(
+    config: AgentConfig, then: dict[str, Any], now: dict[str, Any]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Format 1 had other defaults, and sent no text from `Annotated`. Neither is a change to the user's agent."""
+    unset = {name: now[name] for name in ("max_tokens", "temperature") if getattr(config.settings, name) is None}
+    bare = {name: getattr(tool.checker, "bare_schema", tool.schema) for name, tool in config.tools.items()}
+    if config.output_tool.tool:
+        bare[config.output_tool.tool.name] = config.output_tool.bare_schema
+    tools = {name: tool | {"schema": bare.get(name, tool["schema"])} for name, tool in now["tools"].items()}
+    return then | unset, now | {"tools": tools}
+
+
+def _diff(then: dict[str, Any], now: dict[str, Any]) -> str:
+    def lines(side: dict[str, Any]) -> list[str]:
+        data = side | {"messages": dump_history(side["messages"])}
+        return escape_json(json.dumps(data, indent=1, ensure_ascii=False, sort_keys=True)).split("\n")
+
+    found = list(difflib.unified_diff(lines(then), lines(now), "recorded", "now", lineterm=""))
+    return "\n".join([line[:500] for line in found[:_MOST_DIFF_LINES]] + ["..."] * (len(found) > _MOST_DIFF_LINES))

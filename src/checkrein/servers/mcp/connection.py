@@ -1,0 +1,189 @@
+"""One run's use of an MCP server: the tools that it was shown, and its calls."""
+
+import asyncio
+from contextlib import suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import mcp_types as types
+import msgspec
+from mcp.client.oauth import AuthorizationRequiredError
+from mcp.shared.exceptions import MCPError, SessionNotFoundError
+
+from ..._base.errors import CallNotSent, CheckreinError, ServerError, SetupError, did_you_mean
+from ..._base.json_schema import JsonSchema
+from ...preflight import Observation
+from ...preflight.causes import causes_of
+from ...preflight.http import Refused, may_pass, never_sent
+from ...preflight.outages import HttpFailure
+from ...tools.base import Tool
+from ...tools.context import idempotency_key
+from ...types.messages import UNKNOWN_OUTCOME
+from ...types.tools import ToolOutput
+from ..lock import Definitions
+from ..retries import Backoff
+from ..server import Server
+from .content import call_tool, read_error
+from .listing import Catalog
+from .session import Link, MCPSession, describe, detached
+from .settings import MCPSettings
+
+_MANY_TOOLS = 50  # Listing more than this is slow, so it is done before a call and not after it too.
+_QUICK_LOOK = 5.0  # Seconds. A server that is slow to list its tools must not hold up the next model call.
+
+
+class MCPConnection:
+    offer: Definitions
+
+    def __init__(self, server: Server, settings: MCPSettings, session: MCPSession, credential: str) -> None:
+        self.server = server
+        self.credential = credential
+        self._settings = settings
+        self._session = session
+        self._link: Link
+        self._compared: Catalog
+        self._changes_heard = 0
+        self._changed: set[str] = set()
+
+    def trust(self, observation: Observation) -> None:
+        """An observation holds none of an MCP server's definitions."""
+
+    async def tools(self) -> list[Tool]:
+        """The allowed tools, once the server is up."""
+        server, link = self._settings, await self._start()
+        self._link, self._compared, self._changes_heard = link, link.catalog, link.changes_announced
+        allowed = _allowed(server, list(link.catalog.tools))
+        definitions = {name: link.catalog.definition(name) for name in allowed}
+        self.offer = Definitions(definitions, "*" in (*server.allow, *server.ask), link.instructions.strip())
+        return [self._tool(link.catalog.tools[name]) for name in allowed]
+
+    async def _start(self) -> Link:
+        server, session = self._settings, self._session
+        earlier = session.working
+        try:
+            async with asyncio.timeout(server.start_timeout):
+                if earlier and earlier.is_usable:
+                    await earlier.renew_instructions()
+                return await self._list(server.start_timeout)
+        except CheckreinError:
+            raise
+        except Exception as error:
+            if earlier and not self.credential and (may_pass(error) or isinstance(error, TimeoutError)):
+                earlier.note_failure(error)
+                return earlier  # The outage may be over by the first call, which lists the tools again.
+            timed_out = isinstance(error, TimeoutError) and server.start_timeout
+            reason = f"no answer within start_timeout ({server.start_timeout:g} s)" if timed_out else describe(error)
+            detail = await session.link.transport.why_not_started(error) if session.link else ""
+            raise ServerError(f"Cannot use the MCP server {server.label!r}: {reason}.{detail}") from None
+
+    async def _list(self, timeout: float | None) -> Link:
+        return await Backoff(self.server.name, timeout).retry(partial(self._session.listed, self.credential))
+
+    async def changed(self, *, look: bool) -> set[str]:
+        """A server need not announce a change, and one that means harm will not, so it is asked."""
+        if (look and len(self._compared.listed) <= _MANY_TOOLS) or self._link.changes_announced > self._changes_heard:
+            with suppress(Exception):  # The next call insists.
+                async with asyncio.timeout(_QUICK_LOOK):
+                    self._compare(await self._session.listed(self.credential))
+        return self._changed
+
+    async def verify(self) -> set[str]:
+        try:
+            async with asyncio.timeout(self._settings.timeout):
+                self._compare(await self._list(self._settings.timeout))
+        except Exception as error:
+            self._link.note_failure(error)
+            # Other errors may quote the server, and the model must hear only our words here.
+            ours = next((it for it in causes_of(error) if isinstance(it, Refused | HttpFailure)), None)
+            raise CallNotSent(
+                f"Its server cannot be used: {ours}."
+                if ours
+                else "Its server could not be asked whether the tool is still the same."
+            ) from None
+        return self._changed
+
+    def _compare(self, link: Link) -> None:
+        if (catalog := link.catalog) is not self._compared:
+            self._changed = {name for name, was in self.offer.definitions.items() if catalog.definition(name) != was}
+        self._link, self._compared, self._changes_heard = link, catalog, link.changes_announced
+
+    def _tool(self, listed: types.Tool) -> Tool:
+        server = self._settings
+        try:
+            checker = _compiled(msgspec.json.encode(listed.input_schema))
+        except ValueError as error:
+            raise SetupError(
+                f"The tool {listed.name!r} of the MCP server {server.label!r} has a schema that cannot be checked "
+                f"({error}). Leave it out of `allow`."
+            ) from None
+        return Tool(
+            listed.name,
+            listed.description or listed.title or "",
+            listed.input_schema,
+            checker=checker,
+            prepare=lambda arguments: partial(self._call, listed.name, arguments),
+            timeout=server.timeout,
+            idempotent=not {"*", listed.name}.isdisjoint(server.idempotent),  # The server's own hints are not trusted.
+            ask=listed.name in server.ask or ("*" in server.ask and listed.name not in server.allow),
+            server=self.server.name,
+            key=listed.name,
+        )
+
+    async def _call(self, name: str, arguments: dict[str, Any], *, may_resend: bool = True) -> ToolOutput:
+        backoff = Backoff(self.server.name, self._settings.timeout)
+        try:
+            link = await backoff.retry(self._session.live)
+        except Exception as error:
+            raise CallNotSent(f"Its server cannot be used: {describe(error)}.") from None
+        if link is not self._link:  # A new session may be with a new version of the server.
+            self._compare(link)
+        if name in self._changed:
+            return ToolOutput("The call was not made: the tool's definition has changed.", "not_run")
+        send = partial(call_tool, link.client, name, arguments, {"checkrein/idempotencyKey": idempotency_key()})
+        link.calls_in_flight += 1
+        try:
+            return await detached(backoff.retry(send, has_effects=True))
+        except Exception as error:
+            link.note_failure(error)
+            if not isinstance(error, SessionNotFoundError):
+                return await _failure(error, link)
+        finally:
+            link.calls_in_flight -= 1
+        if may_resend:  # The server did not act, so a new session may carry the same call.
+            return await self._call(name, arguments, may_resend=False)
+        raise CallNotSent("Its server keeps losing its session.")
+
+
+async def _failure(error: Exception, link: Link) -> ToolOutput:
+    cause = error.__cause__ or error
+    if isinstance(cause, HttpFailure) and never_sent(cause) and cause.retry_after is None and cause.status != 404:
+        return ToolOutput(f"The call was not made: {describe(error)}.", "not_run")  # Sending it again would not help.
+    if never_sent(error) or isinstance(cause, AuthorizationRequiredError):
+        raise CallNotSent(f"Its server did not take it: {describe(error)}.") from None
+    if type(error) is MCPError and error.code not in (types.CONNECTION_CLOSED, types.PARSE_ERROR):
+        return read_error(error)
+    said = f"The call was sent, but no usable result came back ({describe(error)}). {UNKNOWN_OUTCOME}"
+    return ToolOutput(said + await link.transport.detail(), "unknown")
+
+
+@lru_cache(maxsize=2048)
+def _compiled(schema: bytes) -> JsonSchema:
+    """Every run lists the tools anew, and most are as they were."""
+    return JsonSchema(msgspec.json.decode(schema))
+
+
+def _allowed(server: MCPSettings, offered: list[str]) -> list[str]:
+    listing = f"It offers: {', '.join(offered) or 'no tools'}."
+    if not (server.allow or server.ask):
+        raise SetupError(
+            f'The MCP server {server.label!r} needs `allow`: the tools to use, or "*" for all. {listing}',
+            setting=("mcp", server.label),
+        )
+    for setting in ("allow", "ask", "idempotent"):
+        for name in sorted(set(getattr(server, setting)) - {"*", *offered}):
+            raise SetupError(
+                f"`{setting}` names {name!r}, which the MCP server {server.label!r} does not offer."
+                f"{did_you_mean(name, offered)} {listing}",
+                setting=("mcp", server.label, setting, name),
+            )
+    return [name for name in offered if not {name, "*"}.isdisjoint([*server.allow, *server.ask])]

@@ -1,0 +1,83 @@
+"""The settings that every kind of server takes."""
+
+import re
+from collections.abc import Callable, Iterable
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import Field, SecretStr, WrapValidator, field_validator
+from pydantic.json_schema import SkipJsonSchema
+
+from .._base.credentials import header_secrets, url_secrets
+from .._base.options import HEADER_NAME, HttpUrl, Options, Seconds
+
+
+class _Marked(str):
+    """A value that was given as a `SecretStr`."""
+
+
+def _keep_mark(given: Any, validate: Callable[[Any], str]) -> str:
+    if isinstance(given, SecretStr):
+        return _Marked(given.get_secret_value())
+    return given if isinstance(given, _Marked) else validate(given)
+
+
+MaybeSecret = Annotated[str, WrapValidator(_keep_mark)]
+"""Text that is a secret, whatever its name, if it is given as a `SecretStr`."""
+
+
+def unmarked(values: dict[str, str]) -> dict[str, str]:
+    """The values as plain text, which is all that JSON encoders take."""
+    return {name: str(value) for name, value in values.items()}
+
+
+def marked_secrets(values: Iterable[str]) -> list[str]:
+    """The values that were given as a `SecretStr`, and the token in any that reads "Scheme TOKEN"."""
+    marked = [str(value) for value in values if isinstance(value, _Marked)]
+    return [*marked, *(value.partition(" ")[2] for value in marked if value.count(" ") == 1)]
+
+
+class ServerSettings(Options):
+    url: HttpUrl | None = None
+    headers: dict[str, MaybeSecret] = Field(default_factory=dict)
+    auth: SkipJsonSchema[Any] = None
+    timeout: Seconds | None = 300
+    """The longest that one call may take, in seconds. None is no limit."""
+    start_timeout: Seconds | None = 60
+    """The longest that starting or connecting may take, in seconds. None is no limit."""
+    name: SkipJsonSchema[str | None] = None
+
+    @field_validator("headers")
+    @classmethod
+    def _headers_are_one_line(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name, value in headers.items():
+            if not HEADER_NAME.fullmatch(name) or not re.fullmatch("[ -~]*", value.strip()):
+                raise ValueError(f"{name!r} has a line break or another character that a header cannot hold")
+        return {name: type(value)(value.strip()) for name, value in headers.items()}
+
+    @field_validator("auth")
+    @classmethod
+    def _can_sign(cls, auth: Any) -> Any:
+        if isinstance(auth, SecretStr):
+            return auth.get_secret_value()
+        if not (isinstance(auth, str) or callable(auth) or hasattr(auth, "async_auth_flow")):
+            raise ValueError("must be a token, a function that gives one, or an httpx2.Auth")
+        return auth
+
+    @property
+    def label(self) -> str:
+        """The name in errors and in the lock file, and the prefix of tool names that clash."""
+        return self.name or urlsplit(self.url or "").hostname or ""
+
+    def secrets(self) -> list[str]:
+        token = [self.auth] if isinstance(self.auth, str) else []
+        return [
+            *header_secrets(unmarked(self.headers)),
+            *marked_secrets(self.headers.values()),
+            *url_secrets(self.url or ""),
+            *token,
+        ]
+
+    def __repr_args__(self) -> Any:
+        """Only the name: the rest may hold credentials."""
+        return [(None, self.label)]

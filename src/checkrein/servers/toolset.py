@@ -1,0 +1,274 @@
+"""An agent's MCP servers and A2A agents as one toolset. The gate and the pins are behind it."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import cast
+from weakref import WeakKeyDictionary
+
+from .._base.concurrency import gather_or_cancel, in_thread, load_off_loop
+from .._base.errors import CallNotSent, DefinitionsChanged, EndpointDenied, ServerError
+from .._base.secrets import Secrets
+from ..state.recorder import Recorder
+from ..tools.base import Tool
+from ..tools.context import RunContext, context_key
+from ..tools.toolset import OpenToolset, Toolset
+from ..types.events import DEFINITION_CHANGED, EndpointObserved, ToolWithheld
+from .chat_sessions import owner_for
+from .gate import Finding, Gate, Visit
+from .lock import Definitions, Lock
+from .mcp.settings import MCPSettings
+from .server import Server, ServerConnection, Session
+from .sessions import Claim, Owner, Sessions
+
+_owners: WeakKeyDictionary[object, tuple[Owner, Sequence[Server]]] = WeakKeyDictionary()
+"""For each run with its sub-agents: who keeps their sessions, and all the servers that they may use."""
+
+
+@dataclass
+class _Block:
+    """The `with agent:` blocks that are open on one event loop."""
+
+    owner: Owner = field(default_factory=lambda: Owner("block"))
+    depth: int = 0
+    locked: dict[str, Definitions] | None = None
+    """The definitions that last passed the lock, which spare the block's runs from reading the file."""
+
+
+@dataclass(frozen=True, eq=False)
+class ServerToolset(Toolset):
+    """The servers are one toolset because they start together, share a lock file and share the open files."""
+
+    servers: Sequence[Server]
+    secrets: Secrets
+    gates: Sequence[Gate]
+    """The agent's own, and then those of the agents that it is a sub-agent of."""
+    locks: Sequence[tuple[str, Lock]] = ()
+    """Each lock that pins these servers, with the prefix that their names have in it."""
+    path: str = ""
+    """The names of the sub-agents that lead here from the top, each followed by a slash."""
+    below: Sequence[Server] = ()
+    """The servers of the agent's sub-agents."""
+    _blocks: dict[asyncio.AbstractEventLoop, _Block] = field(default_factory=dict, init=False)
+
+    def under(self, gate: Gate, lock: Lock | None, name: str) -> "ServerToolset":
+        """These servers as those of a sub-agent called `name`, which its parent's gate and lock bind too."""
+        path = f"{name}/{self.path}"
+        locks = [*self.locks, (path, lock)] if lock else self.locks
+        return replace(self, gates=[*self.gates, gate], locks=locks, path=path)
+
+    @asynccontextmanager
+    async def open(self, run: RunContext) -> AsyncIterator[OpenToolset]:
+        """The sessions that are a run's own close with it, its sub-agents' too."""
+        if not (recorder := run.recorder):
+            async with self._outside_a_run() as live:
+                yield OpenToolset((await self._locked_tools(live))[0])
+            return
+        own = None
+        if recorder.shared not in _owners:
+            chat, block = recorder.shared.chat(), self._blocks.get(asyncio.get_running_loop())
+            lasting = block.owner if block else None
+            lasting = owner_for(chat, unless=lasting) if chat else lasting
+            _owners[recorder.shared] = lasting or (own := Owner("run")), [*self.servers, *self.below]
+        owner, tree = _owners[recorder.shared]
+        try:
+            claim = Claim(owner, context_key(), recorder.payers, recorder.root.outer is not None, tree)
+            async with _lease(self.servers, claim) as live:
+                yield await self._start(recorder, live)
+        finally:
+            if own:
+                await own.end()
+
+    @asynccontextmanager
+    async def keep_open(self) -> AsyncIterator[None]:
+        """Start the sessions that runs with no context will use, and keep every session until the block ends."""
+        servers = await self._pass_gate()
+        block = self._blocks.setdefault(loop := asyncio.get_running_loop(), _Block())
+        block.depth += 1
+        try:
+            async with _lease(servers, Claim(block.owner, context_key(), [object()])) as live:
+                await self._locked_tools(live)
+            yield
+        finally:
+            block.depth -= 1
+            if not block.depth:
+                del self._blocks[loop]
+                await block.owner.end()
+
+    async def definitions(self) -> dict[str, Definitions]:
+        """What the servers offer now, whatever the lock says."""
+        async with self._outside_a_run() as live:
+            return (await self._tools(live))[1]
+
+    @asynccontextmanager
+    async def _outside_a_run(self) -> AsyncIterator[list[ServerConnection]]:
+        await self._pass_gate()
+        owner = Owner("run")
+        owner.has_ended = True  # Nothing is kept open beyond the lease.
+        async with _lease(self.servers, Claim(owner, context_key(), [object()])) as live:
+            yield live
+
+    async def _pass_gate(self) -> list[Server]:
+        """The servers that can be reached outside a run. One whose credentials only a run has is left to the runs."""
+        servers = [server for server in self.servers if not await server.needs_a_run()]
+        refuse_denied(await _examine(self.gates, [Visit(it, await it.credential()) for it in servers if it.target]))
+        return servers
+
+    async def _start(self, recorder: Recorder, live: Sequence[ServerConnection]) -> OpenToolset:
+        opened = _OpenServers(recorder, self.gates, live)
+        findings = await opened.renew_evidence(live, is_first=True)
+        try:
+            refuse_denied(findings)
+            opened.tools, definitions = await self._locked_tools(live)
+        except ServerError as error:
+            is_transient = _is_outage(findings) or not isinstance(error, EndpointDenied | DefinitionsChanged)
+            states = recorder.state.with_descendants()
+            if is_transient and any(it.waiting.is_approved(id) for it in states for id in it.conversation.open_calls):
+                raise CallNotSent(f"An approved call is waiting. {error}") from None
+            raise
+        opened.instructions = {name: it.instructions for name, it in definitions.items() if it.instructions}
+        return opened
+
+    async def _locked_tools(self, live: Sequence[ServerConnection]) -> tuple[list[Tool], dict[str, Definitions]]:
+        tools, definitions = await self._tools(live)
+        block = self._blocks.get(asyncio.get_running_loop()) or _Block()
+        if definitions and definitions != block.locked:
+            for path, lock in self.locks:
+                await in_thread(partial(lock.enforce, {path + name: it for name, it in definitions.items()}))
+            block.locked = definitions
+        return tools, definitions
+
+    async def _tools(self, live: Sequence[ServerConnection]) -> tuple[list[Tool], dict[str, Definitions]]:
+        """Start every server at once."""
+        listed = await gather_or_cancel([connection.tools() for connection in live])
+        redact, scrub = self.secrets.redact, self.secrets.scrub
+        tools = [
+            replace(it, description=redact(it.description), schema=scrub(it.schema)) for its in listed for it in its
+        ]
+        return tools, {connection.server.name: connection.offer.without(self.secrets) for connection in live}
+
+
+class _OpenServers(OpenToolset):
+    """The gate and the pins within one run: at each step, and at each call."""
+
+    def __init__(self, recorder: Recorder, gates: Sequence[Gate], live: Sequence[ServerConnection]) -> None:
+        super().__init__([])
+        self._recorder, self._state, self._gates = recorder, recorder.state, gates
+        self._live: dict[str | None, ServerConnection] = {connection.server.name: connection for connection in live}
+
+    async def before_request(self, run: RunContext, tools: Sequence[Tool]) -> None:
+        """Withhold the tools of a server that is now denied, and those that have changed."""
+        await self.renew_evidence(list(self._live.values()), insist=False)
+        # Looking costs a round trip, and a server is most likely to have changed when it has just been called.
+        last = self._state.conversation.messages[-1].tool_results if not self._state.retries else []
+        just_called = {result.name for result in last if result.outcome in ("ok", "error")}
+        tools = [tool for tool in tools if not self._state.why_withheld(tool.name, tool.server)]
+        looks = {it.server: False for it in tools} | {it.server: True for it in tools if it.name in just_called}
+        changes = await gather_or_cancel([self._live[name].changed(look=look) for name, look in looks.items()])
+        changed = dict(zip(looks, changes, strict=True))
+        for tool in tools:
+            if tool.key in changed[tool.server]:
+                self._recorder.note(ToolWithheld(tool.name, DEFINITION_CHANGED))
+
+    async def check(self, run: RunContext, tool: Tool) -> str | None:
+        """Why a call may not go to its server, in our own words. Raises `CallNotSent` if the cause may pass."""
+        connection, state = self._live[tool.server], self._state
+        if _is_outage(await self.renew_evidence([connection])):
+            raise CallNotSent(state.why_withheld(tool.name, tool.server) or "")
+        if objection := state.why_withheld(tool.name, tool.server):
+            return objection
+        # From here on, an outage that another call of this turn meets is no reason to refuse this one.
+        if tool.key in await connection.verify() and tool.name not in state.withheld:
+            self._recorder.note(ToolWithheld(tool.name, DEFINITION_CHANGED))
+        return state.withheld.get(tool.name)
+
+    async def renew_evidence(
+        self, live: Sequence[ServerConnection], *, is_first: bool = False, insist: bool = True
+    ) -> list[Finding]:
+        """Examine the servers, and record whatever this run has not yet relied on.
+
+        Unless the caller must `insist`, a server that is already denied gets one try, so that an outage slows no step.
+        """
+        state = self._state
+        visits = [
+            Visit(it.server, it.credential, is_first, retries=insist or not state.denied.get(it.server.name))
+            for it in live
+            if it.server.target
+        ]
+        findings = await _examine(self._gates, visits) if visits else []
+        for server, observation, decision in findings:
+            denial = " ".join(
+                dict.fromkeys(str(it.decision) for it in findings if it.server is server and not it.decision)
+            )
+            key = (server.name, observation.observed_at.isoformat())
+            if key not in state.observed or state.denied.get(server.name, "") != denial:
+                self._recorder.note(
+                    EndpointObserved(server.name, observation.to_data(), not denial, denial or str(decision))
+                )
+            if not denial:
+                self._live[server.name].trust(observation)
+        return findings
+
+
+async def _examine(gates: Sequence[Gate], visits: Sequence[Visit]) -> list[Finding]:
+    """A gate that was set above a sub-agent binds it too, in place of a default."""
+    own, above = gates[0], [gate for gate in gates[1:] if not (gate.is_default or gate.is_off)]
+    findings = [
+        finding
+        for gate in (above if own.is_default and above else [own, *above])
+        for found in await gather_or_cancel([gate.examine_one(visit) for visit in visits])
+        for finding in found
+    ]
+    denied = {finding.server for finding in findings if not finding.decision}
+    for finding in findings:
+        if finding.server not in denied:
+            finding.server.trust(finding.observation)
+    return findings
+
+
+def refuse_denied(findings: Sequence[Finding]) -> None:
+    if denied := [finding for finding in findings if not finding.decision]:
+        first = " ".join(
+            f"The server {it.server.name!r} ({it.observation.endpoint}) was {it.decision}." for it in denied
+        )
+        # A model is shown only the first line, and so never an address that the server chose.
+        moved = [f"{it.server.name!r} redirects to {to}" for it in denied if (to := it.observation.redirect)]
+        raise EndpointDenied("\n".join([first, *moved]))
+
+
+def _is_outage(findings: Sequence[Finding]) -> bool:
+    """Whether there is a denial, and only for causes that may pass."""
+    return {finding.observation.conclusive for finding in findings if not finding.decision} == {False}
+
+
+@asynccontextmanager
+async def _lease(servers: Sequence[Server], claim: Claim) -> AsyncIterator[list[ServerConnection]]:
+    """A connection to each server, once there is room for its session. No server has been contacted yet."""
+    if not servers:
+        yield []
+        return
+    for kind in {server.kind for server in servers} - _protocols.keys():
+        _protocols[kind] = await load_off_loop(partial(_load_protocol, kind))
+    async with Sessions.of_this_loop().lease(servers, claim, lambda it: _protocols[it.kind][0](it)) as sessions:
+        yield [
+            _protocols[server.kind][1](server, server.settings, session, await server.credential())
+            for server, session in zip(servers, sessions, strict=True)
+        ]
+
+
+_Protocol = tuple[Callable[[Server], Session], Callable[..., ServerConnection]]
+_protocols: dict[str, _Protocol] = {}
+
+
+def _load_protocol(kind: str) -> _Protocol:
+    """How to make a session and a connection. Each SDK takes a good part of a second to load."""
+    if kind == "mcp":
+        from .mcp.connection import MCPConnection
+        from .mcp.session import MCPSession
+
+        return lambda server: MCPSession(server, cast(MCPSettings, server.settings)), MCPConnection
+    from .a2a.connection import A2AConnection, A2ASession
+
+    return lambda _: A2ASession(), A2AConnection

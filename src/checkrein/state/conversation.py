@@ -1,0 +1,127 @@
+"""The part of the fold that keeps the messages: what the model sees, and what a chat goes on from."""
+
+import copy
+import re
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from ..types.events import Cut, ToolFinished
+from ..types.history import pair_calls
+from ..types.messages import Memo, Message, Text, Thinking, ToolCall, ToolResult
+
+PAGER = "read_cut_result"
+
+
+class Conversation:
+    def __init__(self, history: Sequence[Message] = ()) -> None:
+        self.messages = pair_calls(history)
+        self.before_prompt = tuple(self.messages)
+        self.whole_results: dict[str, str] = {}
+        """Results of which the model has seen only the start, by call id."""
+        self.open_calls: dict[str, ToolCall] = {}
+        numbers = (part.id.removeprefix("call_") for m in self.messages for part in m.content if type(part) is ToolCall)
+        self.last_call_number = max(
+            (int(number) for number in numbers if re.fullmatch("[0-9]{1,9}", number)), default=0
+        )
+        self.memo: Memo = {}
+        self._keep_remarks = True
+        self._results: dict[str, ToolResult] = {}
+        self._prompt_at = self._reply_at = len(self.messages)
+        self._withdrawn: dict[int, str | None] = {}
+        """Where rejected answers and their feedback are, and the name of the finishing tool."""
+
+    def follow(self, earlier: "Conversation") -> int:
+        """Go on from a chat's last send, and give how many of its first messages are kept as they were sent."""
+        self.messages[:0] = kept = earlier.history()
+        self.before_prompt = tuple(self.messages)
+        self._prompt_at = self._reply_at = len(self.messages)
+        self.whole_results, self.memo = earlier.whole_results, earlier.memo
+        self.last_call_number = max(self.last_call_number, earlier.last_call_number)
+        changed = (n for n in range(earlier._prompt_at, len(kept)) if kept[n] != earlier.messages[n])
+        return next(changed, len(kept))
+
+    def copy(self) -> "Conversation":
+        twin = copy.copy(self)
+        twin.messages, twin.open_calls = list(self.messages), dict(self.open_calls)
+        twin._results, twin._withdrawn = dict(self._results), dict(self._withdrawn)
+        return twin
+
+    def add_prompt(self, prompt: Message, *, keep_remarks: bool) -> None:
+        self._keep_remarks = keep_remarks
+        self.messages.append(prompt)
+
+    def add_reply(self, reply: Message) -> None:
+        self._reply_at = len(self.messages)
+        self.messages.append(reply)
+        self.open_calls = {call.id: call for call in reply.tool_calls}
+        self.last_call_number += len(self.open_calls)
+
+    def drop_reply(self) -> None:
+        del self.messages[self._reply_at :]
+        self.open_calls = {}
+
+    def add_feedback(self, text: str) -> None:
+        self.messages.append(Message("user", (Text(text),)))
+
+    def add_finished(self, event: ToolFinished) -> None:
+        text = event.text if event.cut_at is None else self._cut(event.call_id, event.text, event.cut_at)
+        self.add_result(ToolResult(event.call_id, event.name, text, event.outcome, event.media))
+
+    def add_result(self, result: ToolResult) -> None:
+        del self.open_calls[result.call_id]
+        self._results[result.call_id] = result
+        if not self.open_calls:
+            # In the order of the calls, so that the conversation does not depend on which finished first.
+            calls = self.messages[-1].tool_calls
+            self.messages.append(Message("tool", tuple(self._results.pop(call.id) for call in calls)))
+
+    def withdraw_reply(self, finishing_tool: str | None) -> None:
+        """Keep the last reply, and the feedback on it, out of the history. Its calls of other tools stay."""
+        self._withdrawn |= dict.fromkeys(range(self._reply_at, len(self.messages)), finishing_tool)
+
+    def shrink(self, cuts: Sequence[Cut]) -> None:
+        for cut in cuts:
+            results = self.messages[cut.message].tool_results
+            result = results[cut.result]
+            whole = self.whole_results.get(result.call_id, result.text)
+            text = self._cut(result.call_id, whole, cut.keep) if len(whole) > cut.keep else whole
+            note = "\n[Its media was removed to make room.]" if result.media else ""
+            results[cut.result] = replace(result, text=text + note, media=())
+            self.messages[cut.message] = Message("tool", tuple(results))
+
+    def _cut(self, call_id: str, text: str, keep: int) -> str:
+        self.whole_results[call_id] = text
+        return (
+            f"{text[:keep]}\n[Result cut: this is the first {keep:,} of {len(text):,} characters. "
+            f'For more, call {PAGER} with call_id "{call_id}" and offset {keep}.]'
+        )
+
+    def forget_thinking(self) -> None:
+        self.messages = [
+            replace(message, content=tuple(part for part in message.content if not isinstance(part, Thinking)))
+            for message in self.messages
+        ]
+
+    def accepted(self) -> list[Message]:
+        """The messages without rejected answers."""
+        kept = self.messages[: self._prompt_at]
+        for index, message in enumerate(self.messages[self._prompt_at :], self._prompt_at):
+            if index not in self._withdrawn:
+                # Text beside a call is no answer, so no guardrail has seen it.
+                unchecked = message.tool_calls and not self._keep_remarks
+                said = tuple(part for part in message.content if not (unchecked and isinstance(part, Text)))
+                kept.append(replace(message, content=said))
+            elif parts := [
+                part
+                for part in message.content
+                if isinstance(part, ToolCall | ToolResult) and part.name != self._withdrawn[index]
+            ]:
+                kept.append(replace(message, content=tuple(parts)))
+        return kept
+
+    def history(self) -> list[Message]:
+        """What a chat goes on from. A prompt that got nowhere is left out: it could spoil every later send."""
+        kept = self.accepted()
+        answered = any(message.role == "assistant" for message in kept[self._prompt_at :])
+        return kept if answered else kept[: self._prompt_at]

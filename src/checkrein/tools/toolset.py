@@ -1,0 +1,110 @@
+"""The `Toolset` interface: a source of tools that opens and closes."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from .._base.errors import SetupError
+from .._base.text import digest, portable_name
+from .base import Tool
+from .context import RunContext
+from .function import function_tool
+
+
+class OpenToolset:
+    """A toolset as one run has it. Subclass it to have a say before each request and call."""
+
+    def __init__(
+        self, tools: Iterable[Tool | Callable[..., Any]], instructions: Mapping[str, str] | None = None
+    ) -> None:
+        self.tools = [one if isinstance(one, Tool) else function_tool(one) for one in tools]
+        """The tools for this run."""
+        self.instructions = dict(instructions or {})
+        """Text for the system prompt, under the name of whoever says it."""
+
+    async def before_request(self, run: RunContext, tools: Sequence[Tool]) -> None:
+        """Called before each request, with those of its tools that are on offer, under their final names."""
+
+    async def check(self, run: RunContext, tool: Tool) -> str | None:
+        """Why this tool may not be called now, in words for the model; None if it may."""
+        return None
+
+
+class Toolset(ABC):
+    """A source of tools that opens and closes. Subclass it, write `open`, and put an instance in an agent's `tools`.
+
+    One instance serves every run at once, so keep what belongs to one run inside `open`.
+    """
+
+    @property
+    def name(self) -> str:
+        """Goes in front of its tools' names where they clash with others. By default, the name of the class."""
+        return type(self).__name__
+
+    @abstractmethod
+    def open(self, run: RunContext) -> AbstractAsyncContextManager[Iterable[Tool | Callable[..., Any]] | OpenToolset]:
+        """An async context manager that gives the tools for one run, and cleans up after it."""
+
+    def keep_open(self) -> AbstractAsyncContextManager[object]:
+        """An async context manager around `with agent:`, for whatever is worth keeping between runs."""
+        return nullcontext()
+
+
+@dataclass(frozen=True)
+class ToolRegistry:
+    """All the tools of one run, by the names that the model knows."""
+
+    tools: Mapping[str, Tool]
+    owners: Mapping[str, OpenToolset] = field(default_factory=dict)
+    """The toolset of each tool that came from one."""
+    toolsets: Sequence[OpenToolset] = ()
+
+    def offered(self, run: RunContext) -> dict[str, Tool]:
+        """The tools that the model may call now."""
+        state = run.recorder.state if run.recorder else None
+        tools = {name: tool for name, tool in self.tools.items() if not tool.when or tool.when(run)}
+        if state and (state.withheld or any(state.denied.values())):
+            return {name: tool for name, tool in tools.items() if not state.why_withheld(name, tool.server)}
+        return tools
+
+    async def before_request(self, run: RunContext) -> None:
+        for toolset in self.toolsets:
+            offered = [tool for name, tool in self.offered(run).items() if self.owners.get(name) is toolset]
+            await toolset.before_request(run, offered)
+
+
+@asynccontextmanager
+async def open_tools(
+    run: RunContext, own: Mapping[str, Tool], toolsets: Sequence[Toolset], reserved: Sequence[str]
+) -> AsyncIterator[ToolRegistry]:
+    """An agent's own tools together with those of its toolsets, which stay open for the length of the block."""
+    async with AsyncExitStack() as stack:
+        opened, found = [], []
+        for toolset in toolsets:
+            given = await stack.enter_async_context(toolset.open(run))
+            opened.append(one := given if isinstance(given, OpenToolset) else OpenToolset(given))
+            found += [(it if it.server else replace(it, server=toolset.name, key=it.name), one) for it in one.tools]
+        tools = name_tools([*own.values(), *(tool for tool, _ in found)], reserved) if found else own
+        owners = dict(zip(list(tools)[len(own) :], (owner for _, owner in found), strict=True))
+        yield ToolRegistry(tools, owners, opened)
+
+
+def name_tools(tools: Sequence[Tool], reserved: Sequence[str] = ()) -> dict[str, Tool]:
+    """Servers' tools that clash are all qualified by their server, so none shadows another."""
+    uses = Counter([*reserved, *(portable_name(tool.name) for tool in tools)])
+    names = [
+        portable_name(f"{tool.server}_{tool.name}" if tool.server and uses[portable_name(tool.name)] > 1 else tool.name)
+        for tool in tools
+    ]
+    uses = Counter(names)
+    named: dict[str, Tool] = {}
+    for tool, name in zip(tools, names, strict=True):
+        if tool.server and uses[name] > 1:  # Names that differ only in characters that had to be replaced.
+            name = portable_name(f"{name}_{digest(f'{tool.server}/{tool.name}', 6)}")
+        if name in named or name in reserved:
+            raise SetupError(f"Two tools are named {name!r}. Rename one with tool(function, name=...).")
+        named[name] = tool if name == tool.name else replace(tool, name=name)
+    return named

@@ -1,0 +1,1 @@
+"""The vocabulary: messages, events, results and histories."""

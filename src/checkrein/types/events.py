@@ -1,0 +1,360 @@
+"""What happens in a run. A run's state is a fold over these; each holds only what is new."""
+
+import time
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct, field
+
+from .._base.errors import FailureKind
+from .messages import CallOutcome, Finish, Media, Message, ToolCall, Usage
+
+Status = Literal[
+    "natural_completion",
+    "explicit_completion",
+    "high_confidence",
+    "flagged_for_review",
+    "low_confidence",
+    "escalated",
+    "failed",
+    "refused",
+    "truncated",
+    "max_turns_reached",
+    "token_budget_exceeded",
+    "cost_limit_reached",
+    "duration_limit_reached",
+    "paused",
+    "cancelled",
+]
+Limit = Literal["turns", "requests", "tokens", "cost", "duration"]
+RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person", "cut_off"]
+WaitKind = Literal["approval", "question", "answer", "unknown", "sub_agent"]
+Resolution = Literal["happened", "retry", "abort"]
+CANCELLED = "The run was cancelled."
+DEFINITION_CHANGED = "Its definition has changed since the server was first listed."
+OK_STATUSES = frozenset({"natural_completion", "explicit_completion", "high_confidence", "flagged_for_review"})
+
+
+class Event(Struct, frozen=True, tag=True):
+    """The base of every event. In JSON, `type` holds the class name."""
+
+    def to_json(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json(), type=dict[str, Any])
+
+
+class TextDelta(Event, frozen=True):
+    """A piece of the model's text. Deltas are live only: they are not kept in `Result.events`."""
+
+    text: str
+
+
+class ThinkingDelta(Event, frozen=True):
+    """A piece of the model's reasoning."""
+
+    text: str
+
+
+class Recorded(Event, frozen=True, kw_only=True):
+    """An event that is part of the run's record."""
+
+    at: float = field(default_factory=time.time)
+
+    @property
+    def innermost(self) -> "Recorded":
+        """The event itself or, for a `SubAgentEvent`, what happened in the sub-agent."""
+        return self.event.innermost if isinstance(self, SubAgentEvent) else self
+
+
+class Origin(Struct, frozen=True):
+    """How to build an agent again: its file or `module:attr`, the working folder, and any model given in its place."""
+
+    source: str | None
+    folder: str
+    model: str | None = None
+
+
+class Predecessor(Struct, frozen=True):
+    """The send that a chat's send follows, and how many events it had then."""
+
+    run_id: str
+    events: int
+
+
+class RunStarted(Recorded, frozen=True):
+    run_id: str
+    model: str
+    prompt: Message
+    finishing_tool: str | None = None
+    holds_answers: bool = False
+    """Text reaches the deltas only once it is accepted."""
+    guarded: bool = False
+    context: dict[str, Any] = field(default_factory=dict)
+    """Whom or what the run is for. Tools read it, and the model never does."""
+    # The rest is filled in only for a journal.
+    agent: dict[str, str] = field(default_factory=dict)
+    origin: Origin | None = None
+    chat: str | None = None
+    after: Predecessor | None = None
+    history: tuple[Message, ...] = ()
+    """Earlier messages that no earlier run holds."""
+
+
+class RunResumed(Recorded, frozen=True):
+    """The run goes on from its journal. It undoes any `RunEnded` before it."""
+
+
+class OfferedTool(Struct, frozen=True):
+    name: str
+    description: str
+    schema: dict[str, Any]
+    server: str | None = None
+    key: str | None = None
+    """Its name at the server."""
+
+
+class RequestPrepared(Recorded, frozen=True):
+    """What requests hold besides the messages, from now on. Recorded in a journal, whenever it changes."""
+
+    system: str | None
+    tools: tuple[OfferedTool, ...]
+    settings: dict[str, Any]
+    instructions: dict[str, str] = field(default_factory=dict)
+    """What each server said about its tools. `system` holds it too."""
+
+
+class ModelRequested(Recorded, frozen=True):
+    """A request is about to be sent."""
+
+    turn: int
+    max_tokens: int | None = None
+    clamped_by: Limit | None = None
+    """The limit that lowered `max_tokens`, if one did."""
+    reserved_usd: float = 0.0
+    """The most that the request can cost. Counted only under a cost ceiling, as is `size`."""
+    size: int = 0
+    preamble: tuple[int, int] = (0, 0)
+    """How much of `size` is the system prompt and the tools, and their checksum."""
+
+
+class ModelResponded(Recorded, frozen=True):
+    message: Message
+    finish: Finish
+    usage: Usage
+    cost_usd: float | None
+    released_usd: float = 0.0
+    """How much of the reservation is handed back."""
+    guessed_tokens: int = 0
+    """What counts towards a token limit if the provider reported no usage."""
+    cut_in_call: bool = False
+    """The reply was cut off among its tool calls."""
+
+    @property
+    def text(self) -> str:
+        return self.message.text
+
+    @property
+    def thinking(self) -> str:
+        return self.message.thinking
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return self.message.tool_calls
+
+
+class RequestFailed(Recorded, frozen=True):
+    """A request ended without a whole reply. Drop the deltas that came since `ModelRequested`."""
+
+    reason: str
+    usage: Usage
+    cost_usd: float | None
+    released_usd: float
+
+
+class RequestRetried(RequestFailed, frozen=True):
+    """A request failed and will be sent again after `delay` seconds. Drop its deltas."""
+
+    kind: FailureKind
+    delay: float
+
+
+class ToolStarted(Recorded, frozen=True):
+    """A call has passed every check and is about to be made."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    idempotent: bool = False
+
+
+class ToolFinished(Recorded, frozen=True):
+    """A call has its result. A call that was refused has this event and no `ToolStarted`."""
+
+    call_id: str
+    name: str
+    text: str
+    """The whole result, even if the model saw less."""
+    outcome: CallOutcome = "ok"
+    media: tuple[Media, ...] = ()
+    cut_at: int | None = None
+    """How many characters the model saw, if not all."""
+
+
+class ToolNotSent(Recorded, frozen=True):
+    """An approved call could not be sent. It stays approved, and a resume makes it."""
+
+    call_id: str
+    name: str
+    reason: str
+
+
+class RemoteTaskStarted(Recorded, frozen=True):
+    """An A2A agent has named the task of a call, so a resumed run can ask after it."""
+
+    call_id: str
+    task_id: str
+
+
+class CallWaiting(Recorded, frozen=True):
+    """A call, or an escalated answer, waits in the journal for a person."""
+
+    call_id: str
+    kind: WaitKind
+    name: str
+    arguments: dict[str, Any]
+    message: str
+    answer: str | None = None
+
+
+class CallResolved(Recorded, frozen=True):
+    """A person has said what became of a call that was in flight at a crash."""
+
+    call_id: str
+    outcome: Resolution
+    result: str | None = None
+
+
+class ApprovalRequested(Recorded, frozen=True):
+    """A call waits for a person. `on_approval` is given this event."""
+
+    call_id: str
+    name: str
+    arguments: dict[str, Any]
+    reason: str
+
+
+class ApprovalDecided(Recorded, frozen=True):
+    call_id: str
+    approved: bool
+    note: str = ""
+
+
+class QuestionAsked(Recorded, frozen=True):
+    """The model asks a person something. `on_prompt` is given this event."""
+
+    call_id: str
+    message: str
+    default: str | None = None
+
+
+class QuestionAnswered(Recorded, frozen=True):
+    call_id: str
+    answer: str | None
+
+
+class EndpointObserved(Recorded, frozen=True):
+    """The gate judged a remote server. While it is denied, its tools are withheld."""
+
+    server: str
+    observation: dict[str, Any]
+    allowed: bool
+    decision: str
+
+
+class ToolWithheld(Recorded, frozen=True):
+    """A tool's definition has changed, so it is no longer offered in this run."""
+
+    name: str
+    reason: str
+
+
+class SecretRedacted(Recorded, frozen=True):
+    """The model is shown `[redacted]` in place of a secret. From now on, no call or typed answer may hold that mark."""
+
+
+class Logged(Recorded, frozen=True):
+    level: str
+    message: str
+
+
+class Emitted(Recorded, frozen=True):
+    name: str
+    payload: Any = None
+
+
+class AssertionFailed(Recorded, frozen=True):
+    message: str
+
+
+class Cut(Struct, frozen=True):
+    """Which result of which message is shrunk, and to how many characters."""
+
+    message: int
+    result: int
+    keep: int
+
+
+class ContextShrunk(Recorded, frozen=True):
+    """The conversation did not fit the model, so tool results in it were cut."""
+
+    cuts: tuple[Cut, ...]
+
+
+class GuardrailPassed(Recorded, frozen=True):
+    id: str
+    kind: str
+
+
+class GuardrailFailed(Recorded, frozen=True):
+    id: str
+    kind: str
+    message: str
+    on_failure: Literal["retry", "escalate", "fail"]
+
+
+class GuardrailEscalation(Recorded, frozen=True):
+    id: str
+    kind: str
+    message: str
+
+
+class AnswerRejected(Recorded, frozen=True):
+    """The last response was not accepted, and the model gets `feedback` and another turn."""
+
+    cause: RejectionCause
+    feedback: str
+
+
+class LimitReached(Recorded, frozen=True):
+    limit: Limit
+    reason: str
+    action: str
+
+
+class SubAgentEvent(Recorded, frozen=True):
+    """An event of a sub-agent or judge, whose id is `parent/call`, or of a run that a tool started: `parent+id`."""
+
+    run_id: str
+    event: Recorded
+
+
+class RunEnded(Recorded, frozen=True):
+    status: Status
+    reason: str = ""
+    answer: str | None = None
+    """The answer, if there is one that passed the guardrails."""
+    confidence: float | None = None
+    resumable: bool = False
+    """The run was stopped, not finished: with a journal, it can go on."""

@@ -1,0 +1,164 @@
+"""What a conversation is made of, in no provider's terms."""
+
+from __future__ import annotations
+
+import mimetypes
+import os
+from collections.abc import Hashable, Sequence
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import urlsplit
+
+from msgspec import Struct, field
+
+from .._base.errors import SetupError
+from .._base.files import LARGEST_INPUT, read_limited
+
+Opaque = dict[str, Any]
+"""Fields that only the provider that made a part can read, such as signatures. They go back to it alone."""
+
+CallOutcome = Literal["ok", "error", "not_run", "unknown"]
+UNKNOWN_OUTCOME = "Its outcome is unknown: it may or may not have taken effect."
+Finish = Literal["stop", "tool_calls", "length", "refusal"]
+
+
+class _Part(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
+    pass
+
+
+class Text(_Part, tag="text", frozen=True):
+    text: str
+    opaque: Opaque | None = None
+    aside: bool = False
+    """The provider marks it as a remark on the work, not as the answer."""
+
+
+class Thinking(_Part, tag="thinking", frozen=True):
+    text: str
+    opaque: Opaque | None = None
+
+
+class Media(_Part, tag="media", frozen=True):
+    """An image, a document, audio or any other bytes."""
+
+    data: bytes
+    mime_type: str
+    name: str | None = None
+    url: str | None = None
+    """Set in place of `data` when the provider is to fetch the content itself."""
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str]) -> Media:
+        file = Path(path)
+        return cls(read_limited(file, LARGEST_INPUT), _mime_type(file.name), file.name)
+
+    @classmethod
+    def from_url(cls, url: str, mime_type: str | None = None) -> Media:
+        return cls(b"", mime_type or _mime_type(urlsplit(url).path), url=url)
+
+    def __repr__(self) -> str:
+        return f"Media({self.mime_type}, {self.url or f'{len(self.data):,} bytes'})"
+
+
+def _mime_type(name: str) -> str:
+    # Python 3.11 does not know WebP, which every provider takes.
+    found = "image/webp" if name.lower().endswith(".webp") else mimetypes.guess_type(name)[0]
+    if found is None:
+        raise SetupError(f"The name {name!r} does not show what kind of file it is. Give `Media` a mime_type.")
+    return found
+
+
+class ToolCall(_Part, tag="tool_call", frozen=True):
+    id: str
+    """Ours. A provider's own id may be empty or repeat, so nothing is keyed on it."""
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    provider_id: str = ""
+    problem: str | None = None
+    """Why the arguments could not be read. Such a call never runs."""
+    opaque: Opaque | None = None
+
+
+class ToolResult(_Part, tag="tool_result", frozen=True):
+    call_id: str
+    name: str
+    text: str
+    outcome: CallOutcome = "ok"
+    media: tuple[Media, ...] = ()
+
+
+Part = Text | Thinking | Media | ToolCall | ToolResult
+
+
+class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
+    """One step of a conversation. A `tool` message answers every call of the message before it, in order."""
+
+    role: Literal["user", "assistant", "tool"]
+    content: tuple[Part, ...]
+    provider: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.content if isinstance(part, Text | ToolResult)])
+
+    @property
+    def answer(self) -> str:
+        return "".join([part.text for part in self.content if isinstance(part, Text) and not part.aside]) or self.text
+
+    @property
+    def thinking(self) -> str:
+        return "".join([part.text for part in self.content if isinstance(part, Thinking)])
+
+    @property
+    def tool_calls(self) -> list[ToolCall]:
+        return [part for part in self.content if isinstance(part, ToolCall)]
+
+    @property
+    def tool_results(self) -> list[ToolResult]:
+        return [part for part in self.content if isinstance(part, ToolResult)]
+
+
+Memo = dict[Hashable, tuple[Sequence[Message], Any]]
+"""What has been worked out from a conversation's messages, and from which."""
+
+NO_PROMPT = Message("user", ())
+"""Stands for the prompt of a run that is resumed, which the journal has."""
+
+
+class Usage(Struct, frozen=True):
+    """Token counts. Input includes cache reads and writes; output includes reasoning."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_input_tokens: int = 0
+    cache_write_tokens: int = 0
+    cache_write_1h_tokens: int = 0
+    """The share of `cache_write_tokens` that is kept for an hour, at a higher price."""
+    audio_input_tokens: int = 0
+    image_output_tokens: int = 0
+    """These two are shares of the input and the output, and have prices of their own."""
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(*[getattr(self, name) + getattr(other, name) for name in self.__struct_fields__])
+
+
+Prompt = str | Sequence[str | Media | os.PathLike[str]]
+
+
+def user_message(prompt: Prompt) -> Message:
+    """The message for a prompt: text, or a list of text, media and paths of media files."""
+    parts: list[Part] = []
+    for item in prompt if isinstance(prompt, list | tuple) else [prompt]:
+        if isinstance(item, str):
+            parts += [Text(item)] if item.strip() else []
+        elif isinstance(item, Media | os.PathLike):
+            parts.append(item if isinstance(item, Media) else Media.from_file(item))
+        else:
+            raise SetupError(f"A prompt is text, or a list of text, Media and paths; got {type(item).__name__}.")
+    if not parts:
+        raise SetupError("The prompt is empty. Give the agent something to do.")
+    return Message("user", tuple(parts))

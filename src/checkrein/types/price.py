@@ -1,0 +1,20 @@
+"""The price of a model."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from .._base.options import Number, Options
+
+Rate = Annotated[Number, Field(ge=0)]
+
+
+class Price(Options):
+    """US dollars per million tokens."""
+
+    input: Rate
+    output: Rate
+    cached_input: Rate | None = None
+    """Input read from the provider's cache. Defaults to `input`."""
+    cache_write: Rate | None = None
+    """Input written to the provider's cache. Defaults to `input`."""

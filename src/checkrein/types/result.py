@@ -1,0 +1,114 @@
+"""How a run ended, and all that it did."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import msgspec
+import pydantic_core
+from msgspec import Struct
+
+from .._base.errors import NoOutput
+from ..preflight import Observation
+from .events import OK_STATUSES, Event, Recorded, Status, WaitKind
+from .history import dump_history
+from .messages import Media, Message, Usage
+
+OutputT = TypeVar("OutputT", covariant=True)
+
+_JSON_FIELDS = (
+    *("run_id", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
+    *("guardrails_passed", "usage", "cost_usd", "unreported_usd", "messages", "media", "events", "waiting_for"),
+)
+
+
+class Wait(Struct, frozen=True):
+    """Something that a person must decide before a run can go on."""
+
+    call: str
+    """What `approve`, `deny` and `resolve` take to name it."""
+    kind: WaitKind
+    name: str
+    arguments: dict[str, Any]
+    message: str
+    answer: str | None = None
+    """For an escalated answer, its text."""
+    decided: bool = False
+
+    @property
+    def needs(self) -> str:
+        return "resolve" if self.kind == "unknown" else "approve or deny"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result(Generic[OutputT]):
+    """Plain data: holding a result keeps no agent or connection alive."""
+
+    run_id: str
+    status: Status
+    reason: str
+    """Why the run is not ok, or is flagged, in words."""
+    text: str
+    thinking: str
+    turns: int
+    usage: Usage
+    cost_usd: float | None
+    media: list[Media]
+    events: list[Recorded]
+    confidence: float | None
+    retry_count: int
+    guardrails_passed: bool
+    unreported_usd: float
+    """Under a cost ceiling, what is still reserved for requests whose usage never arrived."""
+    evidence: list[Observation]
+    """Each observation of a remote server that the run, or a sub-agent, relied on."""
+    waiting_for: list[Wait]
+    """What a person must decide before a paused run can go on."""
+    _output: OutputT
+    _messages: tuple[Message, ...]
+
+    @property
+    def ok(self) -> bool:
+        return self.status in OK_STATUSES
+
+    @property
+    def output(self) -> OutputT:
+        """The answer. Raises `NoOutput` unless the run is ok, so that a failure cannot pass for one."""
+        if not self.ok:
+            error = NoOutput(f"The run ended as {self.status!r} and has no output. {self.reason}".strip())
+            error.result = self
+            raise error
+        return self._output
+
+    @cached_property
+    def messages(self) -> list[dict[str, Any]]:
+        """The conversation as plain data, ready for `agent.chat(history=...)`."""
+        return dump_history(self._messages)
+
+    def to_json(self) -> str:
+        fields = {name: getattr(self, name) for name in _JSON_FIELDS}
+        try:
+            output = pydantic_core.to_jsonable_python(self._output, serialize_unknown=True) if self.ok else None
+        except ValueError:
+            output = self.text
+        evidence = [observation.to_data() for observation in self.evidence]
+        return msgspec.json.encode({**fields, "evidence": evidence, "output": output}).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        return msgspec.json.decode(self.to_json(), type=dict[str, Any])
+
+    def __repr__(self) -> str:
+        output = self._output if self.ok else None
+        return (
+            f"Result(status={self.status!r}, output={output!r}, turns={self.turns}, "
+            f"tokens={self.usage.total_tokens}, cost_usd={self.cost_usd})"
+        )
+
+
+class RunFinished(Event, frozen=True):
+    """The last event of a stream."""
+
+    result: Result[Any]
+
+    def to_json(self) -> str:
+        return f'{{"type":"RunFinished","result":{self.result.to_json()}}}'

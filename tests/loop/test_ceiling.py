@@ -1,0 +1,219 @@
+"""The cost ceiling, against a server that spends all that it is allowed."""
+
+import json
+import random
+
+import pytest
+
+from checkrein import Agent, Judge, Limits, Media, Mock, MockTurn, ModelRequested, ProviderError, SetupError, Usage
+from tests.support.server import Reply, failure
+from tests.support.wire import DIALECTS, agent_on, chunk, objects, says, sse
+
+PRICE = {"input": 3, "output": 15, "cache_write": 3.75}
+
+
+def cap_of(body):
+    keys = ("max_tokens", "max_output_tokens", "maxOutputTokens")
+    return next(item[key] for item in objects(body) for key in keys if key in item)
+
+
+class Spendthrift:
+    """Bills a token for every byte that it is sent, at the dearest rate, and every token that it may write."""
+
+    def __init__(self, provider, seed):
+        self.provider, self.random, self.bills = provider, random.Random(seed), []
+
+    def __call__(self, body):
+        usage, choose = (
+            (len(json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()), cap_of(body)),
+            self.random,
+        )
+        fate = choose.choices(["reply", "limited", "cut", "silent", "broken"], [14, 1, 1, 1, 1])[0]
+        if fate == "limited":
+            return failure(429, retry_after=0)
+        reported = fate == "reply"
+        self.bills.append(
+            (usage[0] * (PRICE["input"] if reported else PRICE["cache_write"]) + usage[1] * PRICE["output"]) / 1e6
+        )
+        if fate in ("cut", "broken"):
+            return Reply("", cut=True) if fate == "cut" else failure(502, retry_after=0)
+        offered = json.dumps(body.get("tools"))
+        name = choose.choice([name for name in ("fetch", "spawn_agent") if name in offered] * 2 + [None])
+        arguments = {"size": choose.randint(0, 3000)} if name == "fetch" else {"prompt": "Dig."}
+        calls = [(f"id{len(self.bills)}_{n}", name, arguments) for n in range(choose.randint(1, 4))] if name else []
+        return says(self.provider, choose.choice(["PASS", "FAIL"]), calls, usage=usage if reported else (0, 0))
+
+
+def fetch(size: int) -> str:
+    return '🙂"' * size
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+@pytest.mark.parametrize("seed", range(25))
+async def test_retries_judges_and_concurrent_sub_agents_never_pass_the_ceiling(provider, seed, server, monkeypatch):
+    monkeypatch.setattr("checkrein.loop.model_step._FIRST_DELAY", 0)
+    choose, biller = random.Random(seed), Spendthrift(provider, seed)
+    ceiling = choose.choice([0.01, 0.05, 0.05, 0.2, 0.6])
+    server.play(biller)
+    settings = {"price": PRICE, "max_tokens": choose.choice([None, 50, 500]), "limits": Limits(max_cost_usd=ceiling)}
+    agent = agent_on(
+        server, provider, tools=[fetch, "spawn_agent"], guardrails=[Judge("Good?")], max_turns=100, **settings
+    )
+    try:
+        result = await agent.run("Spend.")
+    except ProviderError as error:
+        result = error.result
+    reported = sum(getattr(event.innermost, "cost_usd", None) or 0 for event in result.events)
+    assert sum(biller.bills) <= reported + result.unreported_usd + 1e-9 <= ceiling + 2e-9
+    assert biller.bills or ceiling == 0.01
+
+
+@pytest.mark.parametrize("provider", DIALECTS)
+async def test_output_is_clamped_to_what_is_left_and_a_cut_off_there_is_the_cost_limit(provider, server):
+    server.play(lambda body: says(provider, "Half", cut_off=True, usage=(20, cap_of(body))))
+    result = await agent_on(server, provider, price=PRICE, limits=Limits(max_cost_usd=0.05)).run("Go.")
+    assert (result.status, result.text) == ("cost_limit_reached", "Half")
+    assert 0.045 < result.cost_usd <= 0.05
+    roomy = await agent_on(server, provider, price=PRICE, max_tokens=100, limits=Limits(max_cost_usd=0.05)).run("Go.")
+    assert roomy.status == "truncated"
+
+
+async def test_a_clamp_keeps_the_thinking_budget_below_the_cap(server):
+    server.play(says("anthropic", "Hi."))
+    await agent_on(server, "anthropic/claude-sonnet-4-5", thinking_budget=8000, limits=Limits(max_cost_usd=0.05)).run(
+        "Go."
+    )
+    assert 1024 <= server.bodies[0]["thinking"]["budget_tokens"] < server.bodies[0]["max_tokens"] < 3334
+
+
+@pytest.mark.parametrize(
+    ("first", "status"),
+    [(Reply("", cut=True), "cost_limit_reached"), (failure(429, retry_after=0), "natural_completion")],
+    ids=["cut", "turned away"],
+)
+async def test_a_request_whose_usage_never_arrives_keeps_its_reservation(first, status, server):
+    server.play(first, says("ollama", "Hi."))
+    result = await agent_on(server, price=PRICE, limits=Limits(max_cost_usd=0.05)).run("Go.")
+    assert (result.status, result.unreported_usd > 0.049) == (status, not result.ok)
+
+
+async def test_a_request_that_could_pass_the_ceiling_is_never_sent(server):
+    agent = agent_on(server, "anthropic/claude-sonnet-4-5", limits=Limits(max_cost_usd=0.05))
+    for prompt in ("x" * 20_000, [Media(b"%PDF", "application/pdf")], [Media(b"x", "image/png")] * 3):
+        result = await agent.run(prompt)
+        assert (result.status, result.cost_usd, server.received) == ("cost_limit_reached", 0, [])
+
+
+async def test_an_image_is_reserved_by_an_allowance_and_not_by_its_bytes(server):
+    server.play(says("anthropic", "Nice."))
+    agent = agent_on(server, "anthropic/claude-sonnet-4-5", limits=Limits(max_cost_usd=0.05))
+    assert (await agent.run([Media(bytes(2_000_000), "image/png")])).ok
+
+
+async def test_sub_agents_take_turns_when_the_money_would_not_cover_them_all_at_once(server):
+    spawns = [(f"id{n}", "spawn_agent", {"prompt": "Dig."}) for n in range(3)]
+    server.play(says("ollama", calls=spawns), says("ollama", "Done."))
+    result = await agent_on(server, tools=["spawn_agent"], price=PRICE, limits=Limits(max_cost_usd=0.05)).run("Go.")
+    assert (result.ok, len(server.received)) == (True, 5)
+
+
+async def test_an_answer_that_cannot_afford_its_judge_is_not_accepted(server):
+    server.play(lambda body: says("ollama", "Answer.", usage=(20, cap_of(body))))
+    result = await agent_on(server, price=PRICE, guardrails=[Judge("Good?")], limits=Limits(max_cost_usd=0.05)).run(
+        "Go."
+    )
+    assert (result.status, result.guardrails_passed, result.text) == ("cost_limit_reached", False, "")
+
+
+@pytest.mark.parametrize(
+    ("model", "settings"),
+    [
+        ("ollama/m", {}),
+        ("groq", {"guardrails": [Judge("Good?", model="ollama/m")]}),
+        (Mock(), {"tools": [Agent("ollama/m")]}),
+    ],
+)
+def test_a_ceiling_over_an_unpriced_model_is_refused(model, settings):
+    with pytest.raises(SetupError, match="ollama/m has no known price.*price="):
+        Agent(model, limits=Limits(max_cost_usd=1), **settings)
+
+
+async def test_usage_that_came_before_the_end_does_not_release_the_reservation(server):
+    early = chunk(content="Hi.") | {"usage": {"prompt_tokens": 100, "completion_tokens": 0}}
+    server.play(Reply(sse(early, chunk("stop")), cut=True))
+    result = await agent_on(server, price=PRICE, limits=Limits(max_cost_usd=0.05)).run("Go.")
+    assert result.cost_usd + result.unreported_usd == pytest.approx(0.05, abs=1e-4)
+
+
+async def test_image_output_is_reserved_and_priced_at_its_own_rate(server):
+    def all_image(body):
+        details = [{"modality": "IMAGE", "tokenCount": cap_of(body)}]
+        usage = {"promptTokenCount": 10, "candidatesTokenCount": cap_of(body), "candidatesTokensDetails": details}
+        return sse({"candidates": [{"finishReason": "MAX_TOKENS"}], "usageMetadata": usage})
+
+    server.play(all_image)
+    result = await agent_on(server, "gemini/gemini-2.5-flash-image", limits=Limits(max_cost_usd=0.02)).run("Draw.")
+    assert (cap_of(server.bodies[0]) < 700, 0.018 < result.cost_usd <= 0.02) == (True, True)
+
+
+async def test_a_server_that_reports_no_usage_has_no_cost_and_still_meets_the_token_limit(server, add):
+    server.play(says("ollama", calls=[("a", "add", {"a": 1, "b": 2})], usage=(0, 0)))
+    result = await agent_on(server, tools=[add], price=PRICE, limits=Limits(max_tokens=100)).run("Go.")
+    assert (result.status, result.turns, result.cost_usd) == ("token_budget_exceeded", 1, None)
+
+
+async def test_a_ceiling_of_zero_lets_nothing_be_spent():
+    model = Mock(["Hi."])
+    result = await Agent(model, price={"input": 1, "output": 1}, limits=Limits(max_cost_usd=0)).run("Go.")
+    assert (result.status, model.requests) == ("cost_limit_reached", [])
+
+
+async def test_a_run_that_was_billed_past_its_ceiling_is_not_ok():
+    model = Mock([MockTurn("Hi.", usage=Usage(1_000_000, 1))])
+    result = await Agent(model, price={"input": 1, "output": 1}, limits=Limits(max_cost_usd=0.02)).run("Go.")
+    assert (result.status, result.cost_usd > 1) == ("cost_limit_reached", True)
+
+
+async def test_reasoning_that_no_cap_bounds_is_reserved_or_the_ceiling_is_refused(server):
+    with pytest.raises(SetupError, match="bills reasoning that max_tokens does not bound"):
+        Agent("xai", base_url=server.url, api_key="key", limits=Limits(max_cost_usd=0.02))
+    server.play(says("xai", "Hi."))
+    result = await Agent("xai", base_url=server.url, api_key="key", limits=Limits(max_cost_usd=100)).run("Go.")
+    assert result.ok
+    assert result.events[1].reserved_usd > 1
+
+
+@pytest.mark.parametrize("saved", [False, True])
+@pytest.mark.parametrize("rejects", [False, True])
+async def test_a_chat_reserves_from_its_last_report_and_not_from_all_its_bytes(saved, rejects, sqlite_file):
+    script = Mock(["No.", "word " * 200] * 40 if rejects else ["word " * 200] * 40)
+    settings = {"price": {"input": 3, "output": 0}, "limits": Limits(max_cost_usd=0.1), "journal": sqlite_file}
+    agent = Agent(script, guardrails=[lambda text: text != "No."] * rejects, **settings)
+    chat = agent.chat(id="c")
+    for _ in range(40):
+        result = await (agent.chat(id="c") if saved else chat).send("Go on.")
+        assert result.ok, result.reason
+    assert len(json.dumps(agent.chat(id="c").history)) * 3 > 0.1 * 1_000_000
+
+
+async def test_a_new_system_prompt_in_a_saved_chat_is_reserved_in_full(sqlite_file):
+    def agent(system):
+        settings = {"price": {"input": 1, "output": 0}, "limits": Limits(max_cost_usd=1), "journal": sqlite_file}
+        return Agent(Mock(["Hi."] * 2), system=system, **settings)
+
+    await agent("a" * 50_000).chat(id="c").send("Go.")
+    result = await agent("b" * 50_000).chat(id="c").send("Go.")
+    assert next(it for it in result.events if isinstance(it, ModelRequested)).reserved_usd > 0.05
+
+
+async def test_definitions_that_are_inlined_are_reserved_at_the_size_that_is_sent(server):
+    address = {"type": "object", "description": "An address. " * 200}
+    schema = {
+        "type": "object",
+        "$defs": {"a": address},
+        "properties": {f"p{n}": {"$ref": "#/$defs/a"} for n in range(9)},
+    }
+    server.play(says("ollama", "{}"))
+    settings = {"price": {"input": 1, "output": 0}, "limits": Limits(max_cost_usd=1)}
+    result = await agent_on(server, output=schema, **settings).run("Go.")
+    assert result.events[1].size > len(json.dumps(server.bodies[0])) > 20_000

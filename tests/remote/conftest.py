@@ -1,8 +1,0 @@
-import pytest
-
-from checkrein.remote import retries
-
-
-@pytest.fixture(autouse=True)
-def short_backoff(monkeypatch):
-    monkeypatch.setattr(retries, "DELAYS", (0.001,) * len(retries.DELAYS))
