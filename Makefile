@@ -37,6 +37,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(MAKE) -C integrations/beeai lint
 
 format: $(VENV)/.dev
@@ -50,7 +51,7 @@ bench-cluster: $(VENV)/.dev $(TEMPORAL)
 	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/python -m bench.cluster
 
 schema: $(VENV)/.runtime
-	$(BIN)/python -m checkrein.config.editor_schema > src/checkrein/config/agent.schema.json
+	$(BIN)/python -m checkrein.cli.editor_schema > src/checkrein/config/agent.schema.json
 
 constraints: $(BIN)/uv
 	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \

@@ -69,7 +69,7 @@ class Chat(Generic[OutputT]):
         """A copy of the conversation as plain data, ready for JSON and for `agent.chat(history=...)`."""
         if self._unread and self._journal:
             self._last, self._unread = run_blocking(self._journal.state(self._unread)), None
-        return dump_history([*(self._last.closed_conversation().history() if self._last else ()), *self._added])
+        return dump_history([*(self._last.history() if self._last else ()), *self._added])
 
     @property
     def turn_count(self) -> int:

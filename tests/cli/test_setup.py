@@ -6,7 +6,7 @@ import jsonschema_rs
 import pytest
 from ruamel.yaml import YAML
 
-from checkrein.config.editor_schema import editor_schema
+from checkrein.cli.editor_schema import editor_schema
 
 
 def test_check_lists_the_tools_with_no_key_and_no_model_call(checkrein, agent_file, server, scripted):

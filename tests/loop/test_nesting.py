@@ -2,11 +2,24 @@
 
 import asyncio
 import itertools
+import json
 import threading
 
 import pytest
 
-from checkrein import Agent, Limits, Mock, MockTurn, SetupError, SubAgentEvent, Usage, run_context, tool
+from checkrein import (
+    Agent,
+    CallWaiting,
+    Limits,
+    Mock,
+    MockTurn,
+    SetupError,
+    SubAgentEvent,
+    ToolFinished,
+    Usage,
+    run_context,
+    tool,
+)
 from tests.support.calling import finished
 
 PRICE = {"input": 0, "output": 1000}  # Ten cents for 100 tokens.
@@ -176,6 +189,65 @@ def test_a_chat_or_an_overridden_run_is_refused_as_a_sub_agent():
         async def run(self, prompt, **options):
             return await super().run(f"Please: {prompt}", **options)
 
-    for given, words in ((Agent("mock").chat(), "is a chat"), (Polite("mock"), "overrides `run`")):
+    for given, words in ((Agent("mock").chat(), "got Chat"), (Polite("mock"), "overrides `run`")):
         with pytest.raises(SetupError, match=words):
             Agent("mock", tools=[given])
+
+
+def billing(paid):
+    def pay(amount: int) -> str:
+        paid.append(amount)
+        raise TimeoutError
+
+    return Agent(Mock([Mock.call("pay", amount=50), "Unsure."] * 2), tools=[pay], name="billing")
+
+
+def through_a_function(agent):
+    async def billing(prompt: str) -> str:
+        return (await agent.run(prompt)).output
+
+    return billing
+
+
+@pytest.mark.parametrize("wrap", [through_a_function, lambda agent: agent], ids=["nested", "sub-agent"])
+@pytest.mark.parametrize("kept_in", ["memory", "history", "journal"])
+async def test_a_call_in_doubt_below_is_not_repeated_by_a_later_send(wrap, kept_in, tmp_path):
+    paid = []
+    agent = Agent(
+        Mock([Mock.call("billing", prompt="Pay 50."), "Done."] * 2),
+        tools=[wrap(billing(paid))],
+        journal=tmp_path / "runs.db" if kept_in == "journal" else None,
+    )
+    chat = agent.chat()
+    await chat.send("Pay.")
+    if kept_in != "memory":
+        chat = (
+            agent.chat(json.loads(json.dumps(chat.history))) if kept_in == "history" else await agent.open_chat(chat.id)
+        )
+    again = await chat.send("Pay again.")
+    asked = [event.innermost.name for event in again.events if isinstance(event.innermost, ToolFinished | CallWaiting)]
+    assert (paid, asked[0]) == ([50], "pay")
+
+
+async def test_a_tool_whose_run_fails_after_a_side_effect_is_not_called_again_unasked():
+    refunded = []
+
+    def refund(order: int) -> str:
+        refunded.append(order)
+        return "Refunded."
+
+    inner = Agent(Mock([Mock.call("refund", order=1), Mock.error(400)]), tools=[refund])
+    script = [Mock.call("billing", prompt="Refund 1.")] * 2 + ["Done."]
+    result = await Agent(Mock(script), tools=[through_a_function(inner)]).run("Refund.")
+    assert (refunded, [event.outcome for event in finished(result)]) == ([1], ["unknown", "not_run"])
+
+
+async def test_a_saved_chat_that_a_tool_opens_has_the_callers_context(tmp_path):
+    inner = Agent(Mock([Mock.call("whose"), repeat]), tools=[whose], journal=tmp_path / "runs.db")
+
+    async def notes() -> str:
+        return (await (await inner.open_chat(f"notes-{run_context()['who']}")).send("Go.")).text
+
+    agent = Agent(Mock([Mock.call("notes"), repeat]), tools=[notes])
+    results = await asyncio.gather(*(agent.run("Go.", context={"who": who}) for who in "ab"))
+    assert [finished(result)[0].text for result in results] == ["{'who': 'a'}", "{'who': 'b'}"]

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from checkrein import Agent, ModelResponded, ProviderError, TextDelta, ThinkingDelta, tool
-from tests.support.needs import RECORDINGS, require
+from tests.support.needs import RECORDINGS, require_shared
 from tests.support.server import Reply
 from tests.support.vendor_types import check_request
 from tests.support.wire import KEY, PROVIDERS, calls_in, objects, results_in
@@ -22,7 +22,7 @@ ROUND_TRIPS = [
 
 
 def test_the_recordings_are_all_here():
-    require(FILES, "the recordings in ../shared/recordings")
+    require_shared(FILES, "the recordings in ../shared/recordings")
     assert len(FILES) >= 120
 
 
@@ -140,7 +140,7 @@ async def test_follow_ups_carry_the_signatures_reasoning_and_ids_that_the_record
     ],
 )
 async def test_opaque_reasoning_in_a_final_answer_goes_back_with_the_next_send(name, key, server):
-    require(FILES, "the recordings in ../shared/recordings")
+    require_shared(FILES, "the recordings in ../shared/recordings")
     recording = json.loads((RECORDINGS / f"{name}.json").read_bytes())
     exchange = recording["exchanges"][0]
     server.play(reply_of(exchange))
@@ -164,7 +164,7 @@ async def test_opaque_reasoning_in_a_final_answer_goes_back_with_the_next_send(n
     ],
 )
 async def test_recorded_errors_are_told_apart(name, kind, retry_after, server):
-    require(FILES, "the recordings in ../shared/recordings")
+    require_shared(FILES, "the recordings in ../shared/recordings")
     recording = json.loads((RECORDINGS / f"{name}.json").read_bytes())
     server.play(reply_of(recording["exchanges"][0]))
     with pytest.raises(ProviderError) as raised:

@@ -7,7 +7,7 @@ import pytest
 from pydantic import BaseModel
 
 from checkrein._base.portable_schema import portable_schema
-from tests.support.needs import ROOT, require
+from tests.support.needs import SHARED, require_shared
 from tests.support.wire import agent_on, objects, says, tools_in
 
 TEXT, NUMBER = {"type": "string"}, {"type": "number"}
@@ -93,8 +93,8 @@ def test_definitions_that_multiply_or_chain_stay_a_bounded_size(levels, uses):
 
 @pytest.mark.parametrize("inline", [True, False])
 def test_the_tools_of_real_servers_go_out_as_valid_schemas(inline):
-    path = ROOT.parent / "shared" / "tool-search" / "servers.json"
-    require(path.exists(), "the tool definitions in ../shared/tool-search")
+    path = SHARED / "tool-search" / "servers.json"
+    require_shared(path.exists(), "the tool definitions in ../shared/tool-search")
     schemas = [item["inputSchema"] for item in objects(json.loads(path.read_bytes())) if "inputSchema" in item]
     assert len(schemas) > 500
     for schema in schemas:

@@ -67,6 +67,13 @@ async def test_a_shared_server_has_one_session_for_every_context(target):
         assert [(await agent.run(who, context={"who": who})).text for who in "ab"] == ["a", "a b"]
 
 
+async def test_a_cleared_chat_gets_a_new_session(shop):
+    chat = shopper(shop.command).chat()
+    assert [(await chat.send(item)).text for item in "ab"] == ["a", "a b"]
+    await chat.clear()
+    assert (await chat.send("c")).text == "c"
+
+
 async def test_a_copy_shares_no_session_with_the_block_of_its_original(shop):
     async with shopper(shop.command) as agent:
         copy = agent.replace()

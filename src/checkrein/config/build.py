@@ -19,9 +19,9 @@ from ..loop.settings import AgentSettings, Limits
 from ..models.base import Model, SharedConnection
 from ..models.mock import Mock
 from ..models.providers import PROVIDERS, canonical_provider, environment_secrets
+from ..servers.build import name_servers
 from ..servers.gate import Gate
 from ..servers.lock import Lock
-from ..servers.server import name_servers
 from ..servers.toolset import ServerToolset
 from ..tools.toolset import name_tools
 from .skills import load_skills, skills_prompt

@@ -63,7 +63,7 @@ class SortedTools:
         else:
             raise SetupError(
                 "A tool is a function, a Tool, a Toolset, a built-in's name, a server or an agent; "
-                f"got {type(target).__name__}."
+                f"got {type(target).__name__}. Call anything else from a function."
             )
 
     def _add_builtin(self, written: str, options: FunctionOptions) -> None:

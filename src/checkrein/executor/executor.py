@@ -192,9 +192,8 @@ class Executor:
             records = [one.state.calls for one in self._recorder.payers]
             if any(calls.is_unknown(call, tool.schema, tool.validated) for calls in records):
                 return "The same call was made before, and may have taken effect."
-            if any(
-                call.name in calls.unknown_tools for calls in records
-            ):  # A model rewords a call when it tries again.
+            # A model rewords a call when it tries again.
+            if any(call.name in calls.unknown_tools for calls in records):
                 return "An earlier call of this tool may have taken effect, and this one may repeat it."
         # A call that was put up for approval still needs it if `ask` has since been taken off.
         return "The agent wants to make this call." if tool.ask else self._state.waiting.asked.get(call.id)
@@ -215,8 +214,10 @@ class Executor:
         if not (tool.idempotent or tool.delegates):  # A sub-agent gives the grace to its own calls.
             self._acting.add(call.id)
         try:
-            async with asyncio.timeout(tool.timeout), Scope(self._run, call):
+            async with asyncio.timeout(tool.timeout), (scope := Scope(self._run, call)):
                 output = await prepared()
+                if output.outcome == "error" and scope.had_effects:  # Calling it again would repeat them.
+                    output = ToolOutput(f"{output.text} {UNKNOWN_OUTCOME}", "unknown")
                 return await self._rewritten_by_hooks(call, output)
         except TimeoutError:
             cause = f"timed out after {tool.timeout:g} s"

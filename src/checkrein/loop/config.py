@@ -49,6 +49,10 @@ class AgentConfig:
     def pricing(self) -> Pricing | None:
         return fixed_pricing(self.settings.price) if self.settings.price else self.model.pricing
 
+    @cached_property
+    def redacted_system(self) -> str | None:
+        return self.system and self.secrets.redact(self.system)
+
     @property
     def max_tokens(self) -> int | None:
         return self.settings.max_tokens or self.model.max_tokens

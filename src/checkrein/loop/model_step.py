@@ -26,6 +26,7 @@ from ..types.events import (
     RequestFailed,
     RequestPrepared,
     RequestRetried,
+    SecretRedacted,
     TextDelta,
     ThinkingDelta,
 )
@@ -46,6 +47,8 @@ async def request_reply(run: Run) -> None:
     state, config = run.state, run.config
     if state.retries:
         await asyncio.sleep(state.retries[-1].delay)
+    if config.redacted_system != config.system and not state.redacted:
+        run.note(SecretRedacted())
     await run.tools.before_request(run.context)
     request = _request(run)
     own_messages = request.messages
@@ -97,9 +100,9 @@ def _without_secret_names(run: Run, message: Message) -> Message:
 def _request(run: Run) -> Request:
     state, config = run.state, run.config
     choice = config.settings.tool_choice
+    system = [config.redacted_system, *_server_instructions(run), config.output_tool.instruction]
     return Request(
-        system="\n\n".join(filter(None, [config.system, *_server_instructions(run), config.output_tool.instruction]))
-        or None,
+        system="\n\n".join(filter(None, system)) or None,
         messages=tuple(state.conversation.messages),
         tools=(*run.tools.offered(run.context).values(), *filter(None, [config.output_tool.tool])),
         # A model that must call a tool on every turn could never answer.

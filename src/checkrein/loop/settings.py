@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, InstanceOf, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, InstanceOf, SecretStr, field_validator, model_validator
 from pydantic.json_schema import SkipJsonSchema
 
 from .._base.options import Amount, AnyCase, Names, Options, Seconds, shorthand
@@ -66,6 +66,12 @@ def _one_or_many_secrets(given: Any) -> Any:
     return [given] if isinstance(given, str | SecretStr) else given
 
 
+def _long_enough(secret: SecretStr) -> SecretStr:
+    if len(secret) < SHORTEST_SECRET:
+        raise ValueError(f"must have {SHORTEST_SECRET} characters or more, or ordinary text would be redacted too")
+    return secret
+
+
 class Settings(ModelSettings):
     """The settings that are plain data, which agent files have too. The docstring of `Agent` describes each."""
 
@@ -83,7 +89,7 @@ class Settings(ModelSettings):
     description: str | None = None
     system: str | None = None
     secrets: Annotated[
-        tuple[Annotated[SecretStr, Field(min_length=SHORTEST_SECRET)], ...],
+        tuple[Annotated[SecretStr, AfterValidator(_long_enough)], ...],
         BeforeValidator(_one_or_many_secrets, str | list[str]),
     ] = ()
     max_turns: Annotated[int, Field(ge=1, le=100)] | None = DEFAULT_MAX_TURNS

@@ -2,7 +2,6 @@
 
 from collections.abc import AsyncGenerator, Callable
 from typing import TYPE_CHECKING, Any
-from urllib.parse import unquote, urlsplit
 
 import httpx2
 from pydantic import SecretStr
@@ -11,9 +10,6 @@ from .._base.concurrency import call_user_code
 from .._base.secrets import Secrets
 from ..preflight.http import BoundedTransport, Redirected, Refused, redirect_of
 from ..preflight.pinning import PinnedTransport
-from .mcp.login import Login
-from .mcp.settings import MCPSettings
-from .settings import ServerSettings
 
 if TYPE_CHECKING:
     from .server import Server
@@ -78,12 +74,3 @@ class TokenAuth(httpx2.Auth):
         if (yield request).status_code == 401 and (renewed := await self.header()) != sent:
             request.headers["authorization"] = renewed
             yield request
-
-
-def auth_of(settings: ServerSettings, secrets: Secrets) -> httpx2.Auth | None:
-    if isinstance(settings, MCPSettings) and settings.takes_login:
-        return Login(settings, secrets)
-    if (auth := settings.auth) is None:  # An A2A call goes to the card's URL, which has no user and password.
-        parts = urlsplit(settings.url or "")
-        return httpx2.BasicAuth(unquote(parts.username), unquote(parts.password or "")) if parts.username else None
-    return auth if isinstance(auth, httpx2.Auth) else TokenAuth(auth, secrets)

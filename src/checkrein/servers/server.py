@@ -2,40 +2,44 @@
 
 import hashlib
 import uuid
-from collections import Counter
-from collections.abc import Sequence
 from contextlib import aclosing, suppress
 from typing import Any, Protocol
 
 from .._base.errors import SetupError
-from .._base.secrets import Secrets
 from ..preflight import Observation, Target
 from ..preflight.causes import causes_of
 from ..tools.base import Tool
 from ..tools.context import current_run
-from .a2a.settings import A2ASettings
 from .lock import Definitions
-from .mcp.settings import MCPSettings
 from .settings import ServerSettings
 
 
 class Server:
-    def __init__(self, settings: ServerSettings, name: str, secrets: Secrets) -> None:
+    def __init__(
+        self,
+        settings: ServerSettings,
+        name: str,
+        kind: str,
+        target: Target | None,
+        *,
+        shared: bool | None = None,
+        max_sessions: int | None = None,
+    ) -> None:
         self.settings = settings
         self.name = name
-        self.kind = "a2a" if isinstance(settings, A2ASettings) else "mcp"
+        self.kind = kind
         self.address: str | None = None
         """The IP address that the last allowed probe reached, and so the one that calls go to."""
         self.card: dict[str, Any] | None = None
         """An A2A agent's card as last probed, cut down to the approved interface. A run goes by its own probes."""
         self._card_json: str | None = None
-        self.target = _target(settings, secrets) if settings.url else None
+        self.target = target
         """None for a child process, which is not probed."""
         self.is_personal = settings.auth is not None and not isinstance(settings.auth, str)
         """Whether its credentials can differ from run to run."""
-        self.is_shared = settings.shared if isinstance(settings, MCPSettings) else not self.is_personal
+        self.is_shared = not self.is_personal if shared is None else shared
         """Whether all runs use one session. That of an A2A agent is only sockets."""
-        self.max_sessions = settings.max_sessions if isinstance(settings, MCPSettings) else None
+        self.max_sessions = max_sessions
 
     async def credential(self) -> str:
         """A name for the caller's credentials. Evidence is shared only where it is the same."""
@@ -65,30 +69,6 @@ class Server:
         self.address = observation.address or self.address
         if observation.card_json not in (None, self._card_json):
             self._card_json, self.card = observation.card_json, observation.card
-
-
-def _target(settings: ServerSettings, secrets: Secrets) -> Target:
-    from .client import auth_of
-
-    url = str(settings.url)
-    common: dict[str, Any] = {"headers": settings.headers, "auth": auth_of(settings, secrets)}
-    try:
-        if isinstance(settings, A2ASettings):
-            return Target(url, "a2a", card=settings.card, trusted_keys=settings.trusted_keys, **common)
-        return Target(url, "mcp", **common)
-    except (TypeError, ValueError) as error:
-        raise SetupError(f"The server {settings.label!r} is not valid. {error}") from None
-
-
-def name_servers(described: Sequence[ServerSettings], secrets: Secrets) -> list[Server]:
-    """Each gets its label, numbered from that label's second use on."""
-    uses: Counter[str] = Counter()
-    servers = []
-    for settings in described:
-        uses[settings.label] += 1
-        number = str(uses[settings.label]) if uses[settings.label] > 1 else ""
-        servers.append(Server(settings, settings.label + number, secrets))
-    return servers
 
 
 class Session(Protocol):

@@ -15,7 +15,7 @@ from ..state.recorder import Recorder
 from ..tools.base import Tool
 from ..tools.context import RunContext, context_key
 from ..tools.toolset import OpenToolset, Toolset
-from ..types.events import DEFINITION_CHANGED, EndpointObserved, ToolWithheld
+from ..types.events import DEFINITION_CHANGED, EndpointObserved, SecretRedacted, ToolWithheld
 from .chat_sessions import owner_for
 from .gate import Finding, Gate, Visit
 from .lock import Definitions, Lock
@@ -128,6 +128,8 @@ class ServerToolset(Toolset):
             if is_transient and any(it.waiting.is_approved(id) for it in states for id in it.conversation.open_calls):
                 raise CallNotSent(f"An approved call is waiting. {error}") from None
             raise
+        if not recorder.state.redacted and any(it.offer != definitions[it.server.name] for it in live):
+            recorder.note(SecretRedacted())
         opened.instructions = {name: it.instructions for name, it in definitions.items() if it.instructions}
         return opened
 

@@ -16,11 +16,11 @@ from ..types.messages import CallOutcome, Message, ToolCall
 class CallRecord:
     def __init__(self, history: Sequence[Message]) -> None:
         self.unknown = {
-            call_identity(call): call
+            call_identity(unknown): unknown
             for asked, answered in pairwise(history)
             if answered.role == "tool"
             for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
-            if result.outcome == "unknown"
+            for unknown in (*[call] * (result.outcome == "unknown"), *result.unknown_calls)
         }
         """Calls in this conversation, sub-agents' too, that may or may not have taken effect."""
         self.unknown_tools: set[str] = set()

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
 from .._base.secrets import holds_mark
 from ..preflight import Observation
 from ..types import events as e
@@ -54,6 +56,8 @@ class State:
         self.stopped_by: e.LimitReached | e.RequestFailed | None = None
         """The limit or the failed request that has ended the run, if one has."""
         self.started_calls: dict[str, e.ToolStarted] = {}
+        self._in_flight_nested: dict[tuple[str, str], ToolCall] = {}
+        """The calls of runs that a tool started, by run and call."""
         self.remote_tasks: dict[str, str] = {}
         self.waiting = Waiting()
         self.aborted = False
@@ -138,8 +142,9 @@ class State:
                 self.withheld[event.name] = event.reason
             case e.AssertionFailed():
                 self.failed_assertion = event.message
-            # A run that a tool started has a state of its own, and is only counted here.
-            case e.SubAgentEvent() if not event.run_id.startswith(f"{self.started.run_id}+"):
+            case e.SubAgentEvent() if event.run_id.startswith(f"{self.started.run_id}+"):
+                self._watch_nested(event)
+            case e.SubAgentEvent():
                 child = self.child(event.run_id)
                 child.apply(event.event)
                 self.calls.unknown |= child.calls.unknown
@@ -191,6 +196,18 @@ class State:
                 self.aborted = True
             case e.EndpointObserved(observation=seen):
                 self.evidence[seen["endpoint"], seen["observed_at"]] = seen
+
+    def _watch_nested(self, event: e.SubAgentEvent) -> None:
+        """A run that a tool started has a state of its own. Only its calls that are left in doubt matter here."""
+        while isinstance(event.event, e.SubAgentEvent):
+            event = event.event
+        match event.event:
+            case e.ToolStarted() as it:
+                self._in_flight_nested[event.run_id, it.call_id] = ToolCall(it.call_id, it.name, it.arguments)
+            case e.ToolFinished() | e.ToolNotSent() as it:
+                call = self._in_flight_nested.pop((event.run_id, it.call_id), None)
+                if call and isinstance(it, e.ToolFinished) and it.outcome == "unknown":
+                    self.calls.unknown[call_identity(call)] = call
 
     def _respond(self, event: e.ModelResponded) -> None:
         self.turns += 1
@@ -267,7 +284,19 @@ class State:
             for call in state.conversation.open_calls.values()
             if call.id in state.started_calls
         ]
+        in_flight += [call for state in self.with_descendants() for call in state._in_flight_nested.values()]
         return self.calls.unknown | {call_identity(call): call for call in in_flight}
+
+    def history(self) -> list[Message]:
+        """The conversation, to be kept as plain data. Its last result names the unknown calls that it does not show."""
+        messages = list(self.closed_conversation().history())
+        shown = CallRecord(messages).unknown
+        hidden = [call for identity, call in self.unknown_calls().items() if identity not in shown]
+        if hidden and (places := [place for place, message in enumerate(messages) if message.tool_results]):
+            *others, last = messages[places[-1]].tool_results
+            last = replace(last, unknown_calls=(*last.unknown_calls, *hidden))
+            messages[places[-1]] = Message("tool", (*others, last))
+        return messages
 
     def waits(self, *, decided: bool = False) -> list[Wait]:
         """What waits for a person, here and in sub-agents. `decided` includes what has its answer already."""

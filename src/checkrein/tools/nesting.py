@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.concurrency import setting
 from .._base.errors import CheckreinError
+from ..types.events import ToolStarted
 from ..types.messages import ToolCall
 from .context import RunContext, current_run
 
@@ -24,6 +25,8 @@ class Scope:
         assert run.recorder
         self.recorder = run.recorder
         self.is_recording = True
+        self.had_effects = False
+        """Whether a run that was started here has made a call that is not safe to repeat."""
         self._current = setting(current_run, replace(run, call=call, scope=self))
         self._pid = os.getpid()
         self._is_open = True
@@ -70,6 +73,8 @@ class Scope:
         try:
             yield
         finally:
+            happened = (event.innermost for event in inner.state.events)
+            self.had_effects |= any(isinstance(it, ToolStarted) and not it.idempotent for it in happened)
             with shared.purse.lock:
                 self._running.pop(done, None)
             done.set_result(None)

@@ -85,6 +85,8 @@ class ToolResult(_Part, tag="tool_result", frozen=True):
     text: str
     outcome: CallOutcome = "ok"
     media: tuple[Media, ...] = ()
+    unknown_calls: tuple[ToolCall, ...] = ()
+    """In a history: calls that other agents made on the way, and that may or may not have taken effect."""
 
 
 Part = Text | Thinking | Media | ToolCall | ToolResult

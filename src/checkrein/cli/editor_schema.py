@@ -7,7 +7,7 @@ from typing import Any
 
 from .._base.options import WithoutTitles
 from ..agent import Agent
-from .agent_file import FileSettings
+from ..config.agent_file import FileSettings
 
 
 def described_settings() -> dict[str, str]:
