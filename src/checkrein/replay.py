@@ -84,7 +84,7 @@ class Recording:
             tools={name: self.played_tool(tool) for name, tool in config.tools.items()},
             servers=replace(config.servers, servers=(), below=()),
             toolsets=[_RecordedToolset(self, config)],
-            hooks=config.hooks.without("after_call"),  # The recorded results have been through it.
+            hooks=config.hooks.without("after_call"),  # Recorded results have already been through `after_call`.
             journal=_PausableMemory(),
         )
 

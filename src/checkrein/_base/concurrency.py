@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 T = TypeVar("T")
 
-_LAST_WAIT = 1.0  # Seconds for an interrupted call to be recorded.
+_LAST_WAIT = 1.0  # Seconds to wait after Ctrl-C, so that an interrupted call is recorded.
 
 _loops: dict[int, asyncio.AbstractEventLoop] = {}
 _loops_lock = threading.Lock()

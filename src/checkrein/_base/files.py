@@ -24,7 +24,7 @@ def read_limited(path: Path, limit: int = LARGEST_FILE) -> bytes:
         with open(path, "rb", opener=_open_at_once) as file:
             status = os.fstat(file.fileno())
             is_pipe, is_file = stat.S_ISFIFO(status.st_mode), stat.S_ISREG(status.st_mode)
-            # A read sets aside all the memory that it is asked for.
+            # `read(n)` allocates n bytes at once, however short the file is.
             content = file.read(limit + 1) if is_pipe else file.read() if is_file and status.st_size <= limit else b""
     except (OSError, ValueError) as error:
         raise SetupError(f"Cannot read {path}: {getattr(error, 'strerror', error)}.") from None

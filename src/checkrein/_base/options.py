@@ -86,7 +86,7 @@ class Options(BaseModel):
             elif name in matched:
                 words = "is set twice."
             elif isinstance(value, bool) and known[name].annotation not in (bool, bool | None, Any):
-                words = f"cannot be {value}."  # Python would take it for 0 or 1.
+                words = f"cannot be {value}."  # Pydantic would take a boolean for the number 0 or 1.
             elif value is None and known[name].annotation in (int, float):
                 words = "needs a number. Leave it out for the default."  # Elsewhere None means no limit.
             else:

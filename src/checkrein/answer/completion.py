@@ -91,7 +91,7 @@ class Signal(Options):
     tool: Annotated[str, Field(pattern="^[a-zA-Z_][a-zA-Z0-9_-]{0,63}$"), BeforeValidator(_without_namespace)] = (
         "complete"
     )
-    """The name of the finishing tool."""
+    """The name of the output tool."""
     fields: SignalFields = Field(default_factory=SignalFields)
 
 
@@ -126,7 +126,7 @@ class Completion(Options):
         return self.confidence or Confidence()
 
     def grade(self, text: str, *, signalled: bool, confidence: float | None) -> Grade:
-        """The status of an answer. `signalled` says that it came by the finishing tool; no text can stand for that."""
+        """The status of an answer. `signalled` says that it came by the output tool; no text can stand for that."""
         if not signalled:
             if self.mode == "natural":
                 return Grade("natural_completion")

@@ -20,7 +20,7 @@ class InvalidAnswer(Exception):
 
 def _schema_in(given: Mapping[str, Any]) -> dict[str, Any]:
     """JSON Schema ignores what it does not know, so a mistaken schema would pass every answer."""
-    if given.keys() == {"schema"} and isinstance(given["schema"], Mapping):  # As an agent file writes it.
+    if given.keys() == {"schema"} and isinstance(given["schema"], Mapping):  # This is the form that agent files use.
         return _schema_in(given["schema"])
     refuse_miscased(dict(given))
     if "type" not in given and given.keys() & {"properties", "required"}:

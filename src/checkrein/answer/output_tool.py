@@ -1,4 +1,4 @@
-"""Reads an answer from a reply: from the one finishing tool, or from plain text."""
+"""Reads an answer from a reply: from the one output tool, or from plain text."""
 
 from typing import Any, NamedTuple
 

@@ -43,5 +43,5 @@ def builtin_tool(name: str, workspace: Workspace) -> Tool:
         "prompt": control.prompt,
     }
     made = function_tool(tool(functions[name], name=name, idempotent=name not in ("write", "edit", "emit")))
-    waits = name in ("sleep", "prompt")  # One bounds itself; the other waits for a person.
+    waits = name in ("sleep", "prompt")  # `sleep` has its own limit, and `prompt` waits for a person.
     return replace(made, built_in=True, timeout=None if waits else made.timeout)

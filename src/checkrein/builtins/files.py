@@ -96,7 +96,7 @@ class FileTools:
             for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
             if call.name in ("read", "write") and result.outcome == "ok"
         }
-        likely_first = sorted(seen, key=lambda written: not written.endswith(path.name))  # Resolving is the slow part.
+        likely_first = sorted(seen, key=lambda written: not written.endswith(path.name))  # Resolving a path is slow.
         return any(os.path.realpath(self._workspace.root / written) == str(path) for written in likely_first)
 
 

@@ -20,7 +20,7 @@ app = typer.Typer(
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
-    pretty_exceptions_enable=False,  # They would print local variables, keys among them.
+    pretty_exceptions_enable=False,  # Typer's tracebacks would print local variables, keys among them.
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 

@@ -31,7 +31,7 @@ def probe(
     if protocol not in (None, "mcp", "a2a") or (keys and protocol == "mcp"):
         raise SetupError("--protocol is mcp or a2a, and --trusted-keys is for a2a.")
     described = {"mcp": MCP(None, **common), "a2a": A2A(trusted_keys=keys or (), **common)}  # type: ignore[arg-type]
-    guild = settings["source"] == "guild"  # It finds the protocol out for itself.
+    guild = settings["source"] == "guild"  # The Guild detects the protocol itself.
     kinds = ["mcp"] if guild else [protocol] if protocol else ["a2a"] if keys else list(described)
     secrets = Secrets(described["mcp"].secrets())
     gate = Gate(Preflight(**settings, **{"policy": PreflightPolicy()} if strict else {}))  # type: ignore[arg-type]

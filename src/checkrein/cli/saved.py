@@ -125,7 +125,7 @@ def replay(file: Path, agent: str | None) -> None:
         enter(found.folder)
     offline.set(True)
     if origin and not origin.model and agent and lacks_a_model(Path(agent)):
-        origin = replace(origin, model=started.model)  # A key chose it, and there is none here.
+        origin = replace(origin, model=started.model)  # The model was chosen by a key that is not set here.
     result = agent_of(origin, agent, None).replay_sync(file)
     print(f"Every request matches the recording, and the run ends as {result.status}.", file=sys.stderr)
     if result.ok:

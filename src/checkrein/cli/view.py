@@ -26,7 +26,7 @@ class PlainView:
         if isinstance(event, e.RunStarted):
             self._holds_answers = event.holds_answers
         elif isinstance(event, e.RunResumed):
-            self._holds_answers = True  # Its start was not seen, so it may be one that does.
+            self._holds_answers = True  # Its RunStarted was not seen, so assume that it has guardrails.
         if isinstance(event, e.Recorded):
             depth, inner = unwrapped(event)
             for text, style in self._lines(inner, nested=depth > 0):

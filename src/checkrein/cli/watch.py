@@ -22,7 +22,7 @@ class _LogLines(logging.Handler):
         self._view = view
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == _log.name:  # The logger below this one carries the model's own `log` calls.
+        if record.name == _log.name:  # A child logger carries the model's `log` calls, which are not errors.
             self._view.line(self.format(record), "red")
 
 

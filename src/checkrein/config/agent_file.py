@@ -22,7 +22,7 @@ from ..servers.lock import FILE_NAME, Lock
 from ..servers.mcp.settings import MCPSettings, command_words
 from .yaml_document import Document, read_data
 
-# Never in text for the model: a variable may hold a secret, and a prompt may hold code.
+# Variables are not expanded in text for the model: a variable may hold a secret, and a prompt may hold code.
 _TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "secrets", "journal", "mcp", "a2a"}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
@@ -151,7 +151,7 @@ class AgentFile:
     def _model(self) -> str | None:
         provider, model = self.settings.provider, self.settings.model
         if provider and model and _provider_of(model) == _provider_of(provider) and provider.lower() != "groq":
-            provider = None  # Named twice. Groq has models of its own under groq/.
+            provider = None  # The provider is named twice. But Groq has models of its own under groq/.
         named = "/".join(filter(None, [provider, model])) or None
         return "mock" if _provider_of(named) == "mock" else named
 

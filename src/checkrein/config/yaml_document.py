@@ -118,7 +118,8 @@ class Document:
 
 def _syntax_problem(error: MarkedYAMLError, content: bytes) -> str:
     said = " ".join(filter(None, [error.context, error.problem]))
-    said = re.sub("(?<=undefined alias) .*", "", said)  # It may be a password that starts with *.
+    # The alias is not quoted: it may be a password that starts with *.
+    said = re.sub("(?<=undefined alias) .*", "", said)
     if ":\N{NO-BREAK SPACE}".encode() in content:
         advice = " A colon is followed by a no-break space, as in text copied from a web page. Type a plain space."
     elif "alias" in said:

@@ -32,7 +32,7 @@ def write_export(state: State, path: Path) -> None:
 def _portable(event: Recorded) -> Recorded:
     if isinstance(event, SubAgentEvent):
         return msgspec.structs.replace(event, event=_portable(event.event))
-    if isinstance(event, RunStarted):  # Of a run that a tool started.
+    if isinstance(event, RunStarted):  # This is the start of a run that a tool started.
         return msgspec.structs.replace(event, origin=None)
     if isinstance(event, RequestPrepared):
         return msgspec.structs.replace(event, system=without_folders(event.system))

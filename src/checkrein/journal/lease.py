@@ -65,7 +65,7 @@ class LeasedLog(RunLog):
     async def close(self) -> None:
         """Give the lease back, once all is saved. If that cannot be done, it runs out."""
         try:
-            with contextlib.suppress(CheckreinError):  # Another error is on its way, or this one already is.
+            with contextlib.suppress(CheckreinError):  # An exception is already being raised, so do not replace it.
                 await self.durable()
         finally:
             del self._database.renewals[self]

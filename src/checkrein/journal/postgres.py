@@ -101,9 +101,11 @@ class PostgresEngine:
         statements = migration_from(version := self._saved_version())  # Another process may have been first.
         if not version:
             statements = [
-                *["CREATE SCHEMA checkrein"] * found["absent"],  # IF NOT EXISTS needs the right to create it.
+                # Even IF NOT EXISTS needs the right to create a schema.
+                *["CREATE SCHEMA checkrein"] * found["absent"],
                 *statements,
-                "ALTER TABLE runs ADD rowid BIGINT GENERATED ALWAYS AS IDENTITY",  # As SQLite has by itself.
+                # SQLite has this column by itself.
+                "ALTER TABLE runs ADD rowid BIGINT GENERATED ALWAYS AS IDENTITY",
                 "CREATE TABLE format AS SELECT 0 AS version",
             ]
         for statement in (*statements, f"UPDATE format SET version = {FORMAT_VERSION}", "COMMIT"):

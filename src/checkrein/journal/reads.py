@@ -136,7 +136,8 @@ def _decoded(run: Any, rows: list[Any], find_blob: Callable[[str], Any], after: 
         try:
             events.append(codec.decode(body, blob))
         except (ValueError, LookupError, TypeError, JournalError) as error:
-            if isinstance(error, JournalError) and not problems:  # Sound, but from a later version.
+            # The hash is right, so a later version wrote this event.
+            if isinstance(error, JournalError) and not problems:
                 raise
             problems.append(f"Event {number} cannot be read ({error}).")
     if (number, previous) != (run["events"], run["last_hash"]):

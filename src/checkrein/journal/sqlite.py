@@ -40,7 +40,8 @@ class SQLiteEngine:
         if connection := self._connection:
             self._connection = None
             with contextlib.suppress(sqlite3.Error):
-                connection.rollback()  # Closing would leave that to the last cursor, which an error may hold.
+                # `close` rolls back only once the last cursor is gone, and an error may hold one.
+                connection.rollback()
                 connection.close()
 
     def recover(self, error: Exception) -> bool:
@@ -70,7 +71,7 @@ def _connect(path: Path, *, creates: bool) -> tuple[sqlite3.Connection, int]:
     try:
         version = _version_of(connection, path, creates=creates)
         connection.execute("PRAGMA synchronous = FULL")  # A commit survives a power cut, not just a crash.
-        connection.execute("PRAGMA secure_delete = ON")  # Or a moved page would leave a copy that pruning misses.
+        connection.execute("PRAGMA secure_delete = ON")  # Otherwise a moved page leaves a copy that pruning misses.
         connection.row_factory = sqlite3.Row
     except BaseException:
         connection.close()

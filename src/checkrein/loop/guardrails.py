@@ -77,7 +77,7 @@ async def _call_check(rule: Check, answer: Candidate) -> str | None:
 
 async def _ask_judge(run: Run, place: int, rule: Judge, answer: Candidate, execute: Execute) -> str | None:
     text = answer.text
-    tag = f"answer-{digest(text, 16)}"  # A text cannot hold its own hash, so it cannot close the tag.
+    tag = f"answer-{digest(text, 16)}"  # The tag holds the answer's hash, so the answer cannot close it.
     # The same name on a resume, so that a verdict that was paid for is not asked for again.
     judge = run.child(run.config.judges[place], f"<{tag}>\n{text}\n</{tag}>", f"judge_{run.state.turns}_{place}")
     try:

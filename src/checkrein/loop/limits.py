@@ -89,7 +89,7 @@ def _worst_case(config: AgentConfig, input_tokens: int) -> tuple[float, float]:
 
 
 def check_ceiling(config: AgentConfig, ceiling: float) -> None:
-    """Refuse a ceiling that this plan's model could not be held to."""
+    """Refuse a ceiling that this agent's model could not be held to."""
     if config.pricing and not config.model.uncapped_tokens:
         return
     least, _ = _worst_case(config, _REQUEST_ALLOWANCE)

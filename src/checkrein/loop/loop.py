@@ -35,7 +35,7 @@ MOST_REPEATS = 3
 async def drive(run: Run, executor: Executor) -> None:
     state = run.state
     while not state.ended:
-        if run.suspend and run.suspend.is_set() and run.tools.tools:  # A judge has none, and finishes its one step.
+        if run.suspend and run.suspend.is_set() and run.tools.tools:  # A judge has no tools, and finishes its step.
             raise RunSuspended("The run was suspended between two steps.")
         if state.calls_to_make:
             await executor.execute(state.calls_to_make)

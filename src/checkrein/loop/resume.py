@@ -34,7 +34,7 @@ async def taken_up(run: Run) -> AsyncIterator[None]:
         run.id,
         run.start if run.start.prompt.content else None,
         lease_seconds=config.settings.lease_seconds,
-        # Whoever can suspend a run also cancels it. Hearing of that twice would interrupt a call that is finishing.
+        # A worker passes on cancellations itself. A second one from the journal would interrupt a finishing call.
         hears_cancel=run.suspend is None,
     ) as (log, saved, queued):
         if saved:

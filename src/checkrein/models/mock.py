@@ -124,7 +124,8 @@ class Mock(Model):
     async def _turn(self, request: Request, place: int) -> MockTurn:
         if self.script is None:
             return MockTurn(f"Mock reply to: {request.messages[-1].text}")
-        self.requests.append(dataclasses.replace(request, run=None))  # A run that is kept would keep its agent too.
+        # Keeping the run here would keep its agent in memory too.
+        self.requests.append(dataclasses.replace(request, run=None))
         if place >= len(self.script):
             raise ProviderError(f"The script has {len(self.script)} replies, and the run asked for one more.")
         step = self.script[place]

@@ -37,7 +37,7 @@ class Pricing:
         inputs.append(Usage(input_tokens, audio_input_tokens=input_tokens))
         outputs = [Usage(input_tokens, _MILLION), Usage(input_tokens, _MILLION, image_output_tokens=_MILLION)]
         times = [now]
-        if self.varies_in_time:  # A day holds every rate, and none lasts for less than an hour.
+        if self.varies_in_time:  # Rates can vary by the hour, so the 24 hours of one day show them all.
             seconds = _DAY if within_seconds is None else min(within_seconds, _DAY)
             times += [now + timedelta(seconds=later) for later in (*range(_HOUR, int(seconds), _HOUR), seconds)]
         cost_at = cache(self.cost_at)

@@ -75,7 +75,7 @@ async def http_sender(
         cookie_jar=aiohttp.DummyCookieJar(),
         read_bufsize=_READ_AHEAD,
     ) as session:
-        # Not the session's headers: aiohttp sends those to a proxy too. A compressor would hold deltas back.
+        # Headers go with each request, since aiohttp sends a session's to a proxy too. Compression would delay deltas.
         headers = headers | {"content-type": "application/json", "accept-encoding": "identity"}
 
         @asynccontextmanager

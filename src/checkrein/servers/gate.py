@@ -142,7 +142,8 @@ class Gate:
     async def _observe(self, evidence: EvidenceCache, visit: Visit) -> Observation:
         target = visit.server.target
         assert target
-        if visit.credential and not isinstance(evidence.observer, preflight.PreflightClient):  # The Guild gets none.
+        # The Guild gets no credentials.
+        if visit.credential and not isinstance(evidence.observer, preflight.PreflightClient):
             target = replace(target, credential=visit.credential)
         kept = evidence.fresh(target)
         if kept and kept.card_json and visit.is_first and target.card is None:

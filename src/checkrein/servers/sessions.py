@@ -49,7 +49,7 @@ class Claim(NamedTuple):
     is_nested: bool = False
     """A tool's own code started it, so it may be of an agent that is also above it."""
     tree: Sequence[Server] = ()
-    """The servers of the whole family, which have to share the open files."""
+    """The servers of an agent and its sub-agents, which have to share the open files."""
 
     def key(self, server: Server) -> object:
         return None if server.is_shared else (self.owner, self.context)
@@ -57,7 +57,7 @@ class Claim(NamedTuple):
 
 @dataclass(eq=False)
 class _Slot:
-    sessions: "Sessions"  # Only slots and runs keep it alive.
+    sessions: "Sessions"  # This keeps it alive, since the registry of them is weak.
     server: Server
     key: object
     session: Session
@@ -217,7 +217,7 @@ _by_loop = WeakValueDictionary[asyncio.AbstractEventLoop, Sessions]()
 
 
 def _limits(servers: Sequence[Server], tree: Sequence[Server]) -> dict[Server, int]:
-    """How many sessions each server may have, so that those of a whole family fit in the process's open files."""
+    """How many sessions each server may have, so that those of the whole `tree` fit in the process's open files."""
     from ..preflight.http import most_open_files
 
     files = sum(_FILES_OF_A_URL if it.target else _FILES_OF_A_PROCESS for it in {*servers, *tree} if not it.is_shared)

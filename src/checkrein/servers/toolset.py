@@ -163,7 +163,7 @@ class _OpenServers(OpenToolset):
     async def before_request(self, run: RunContext, tools: Sequence[Tool]) -> None:
         """Withhold the tools of a server that is now denied, and those that have changed."""
         await self.renew_evidence(list(self._live.values()), insist=False)
-        # Looking costs a round trip, and a server is most likely to have changed when it has just been called.
+        # Listing the tools costs a round trip, and a server is likeliest to have changed just after a call.
         last = self._state.conversation.messages[-1].tool_results if not self._state.retries else []
         just_called = {result.name for result in last if result.outcome in ("ok", "error")}
         tools = [tool for tool in tools if not self._state.why_withheld(tool.name, tool.server)]

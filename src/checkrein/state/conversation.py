@@ -29,7 +29,7 @@ class Conversation:
         self._results: dict[str, ToolResult] = {}
         self._prompt_at = self._reply_at = len(self.messages)
         self._withdrawn: dict[int, str | None] = {}
-        """Where rejected answers and their feedback are, and the name of the finishing tool."""
+        """Where rejected answers and their feedback are, and the name of the output tool."""
 
     def follow(self, earlier: "Conversation") -> int:
         """Go on from a chat's last send, and give how many of its first messages are kept as they were sent."""

@@ -39,7 +39,7 @@ class Waiting:
                 self.decisions[event.call_id] = event
             case CallResolved():
                 self.resolutions[event.call_id] = event
-            case ToolStarted():  # Leave to retry is good for one attempt.
+            case ToolStarted():  # A person's permission to retry covers one attempt.
                 self.resolutions.pop(event.call_id, None)
 
     def is_approved(self, call_id: str) -> bool:

@@ -127,7 +127,7 @@ class Recorder:
         return any(one.state.redacted for one in self.payers)
 
     def states_served_by(self, model: object) -> Iterator[State]:
-        """The states of this run's family that have had their replies from this model."""
+        """The states of this run and its sub-agents that have had their replies from this model."""
         yield self.state
 
     def note(self, event: Recorded) -> None:

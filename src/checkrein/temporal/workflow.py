@@ -69,7 +69,7 @@ class AgentRun:
             self._woken = False
             status: str = await workflow.execute_activity(ADVANCE, job, result_type=str, **_ACTIVITY)
             if workflow.cancellation_reason() is not None and status == "paused":
-                raise asyncio.CancelledError  # The activity ended before it heard, and so swallowed it.
+                raise asyncio.CancelledError  # The activity ended before the cancellation reached it.
             if status != "paused":
                 return status
             with contextlib.suppress(TimeoutError):
@@ -97,7 +97,7 @@ async def run_agent(
     reason, is_cancelled = "", False
     try:
         await workflow.execute_activity(SUBMIT, args=[job, prompt, context or {}], **options)
-        if workflow.cancellation_reason() == cancelled_before:  # An activity that ends before it hears swallows it.
+        if workflow.cancellation_reason() == cancelled_before:  # An activity that ends first swallows the cancellation.
             await workflow.execute_child_workflow(
                 AgentRun.run,
                 job,

@@ -48,7 +48,7 @@ class RunContext(Generic[DepsT]):
     """For Checkrein's own use: what a run that is started from here joins."""
 
     def __post_init__(self) -> None:
-        if not isinstance(self.context, MappingProxyType):  # A copy, since readers are handed the event that holds it.
+        if not isinstance(self.context, MappingProxyType):  # A copy, since a stream's reader could edit the original.
             object.__setattr__(self, "context", MappingProxyType(copy.deepcopy(dict(self.context))))
 
     @property

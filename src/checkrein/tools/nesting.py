@@ -43,7 +43,7 @@ class Scope:
         self._was_interrupted = error is not None
         try:
             if not error:
-                await asyncio.sleep(0)  # A run in a task that was only just made gets to start.
+                await asyncio.sleep(0)  # This lets a run in a task that was just created begin, and so join.
                 await self._wait()
         finally:
             with self.recorder.shared.purse.lock:
