@@ -1,14 +1,20 @@
-"""Tells from an exception whether the request behind it may have taken effect.
+"""Tells from a tool's exception what the model is told, and whether the request behind it may have taken effect.
 
 Errors are known by their names and attributes, because each library has its own and none of them is imported here.
 """
 
 import contextlib
+import logging
 import re
 from collections.abc import Iterator
 from operator import attrgetter
 
+from .._base.errors import ToolError
 from ..preflight.causes import causes_of
+from ..types.messages import UNKNOWN_OUTCOME
+from ..types.tools import ToolOutput
+
+log = logging.getLogger("checkrein")
 
 _LOST_REPLY = re.compile(
     r"\w*Timeout(Error|Expired|Exception)?|Connection(Reset|Aborted|Closed)Error|BrokenPipeError|\w*Disconnected(Error)?"
@@ -32,6 +38,18 @@ _DROPPED = re.compile(
     re.IGNORECASE,
 )
 _WHILE_CONNECTING = re.compile(r"failed to connect|connection failed|connection to server .* failed|dns resolution")
+
+
+def failure(name: str, error: BaseException) -> ToolOutput:
+    """The result of a call in which the tool `name` raised."""
+    if isinstance(error, ToolError):
+        said = str(error)
+    else:  # Its text may hold what the model must not see, such as another customer's row.
+        log.error("The tool %s raised %s.", name, type(error).__name__, exc_info=error)
+        said = f"The tool raised {type(error).__name__}."
+    if may_have_taken_effect(error):
+        return ToolOutput(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
+    return ToolOutput(said, "error")
 
 
 def may_have_taken_effect(error: BaseException) -> bool:
