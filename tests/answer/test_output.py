@@ -170,3 +170,41 @@ async def test_a_finished_run_gives_its_result_though_a_union_would_now_send_it_
         format_1.setattr("checkrein._base.type_checker.validator_of", lambda adapter: adapter.validator)
         await agent().run("Find it.", run_id="r")
     assert (await agent().resume("r")).output == Found(number=7)
+
+
+class Flight(BaseModel):
+    day: datetime.date
+
+
+class NoFlight(BaseModel):
+    reason: str = ""
+    earlier: "NoFlight | None" = None
+
+    def __init__(self, **given):
+        if "why" in given:
+            given["reason"] = given.pop("why")
+        super().__init__(**given)
+
+
+class Closed(BaseModel):
+    until: int = 0
+
+    def __init__(self, until=0):
+        super().__init__(until=until + 1)
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ({"day": "2027-01-04"}, Flight(day=datetime.date(2027, 1, 4))),
+        ({"why": "Fog.", "earlier": {"why": "Ice."}}, NoFlight(reason="Fog.", earlier=NoFlight(reason="Ice."))),
+        ({"until": 1}, Closed(1)),
+    ],
+)
+@pytest.mark.parametrize("wrong", [{"day": "soon"}, {"earlier": {"day": "soon"}}])
+async def test_a_union_member_with_its_own_init_reads_its_input_but_drops_no_field(wrong, answer, expected):
+    script = Mock([Mock.call("submit_result", result=it) for it in (wrong, answer)])
+    result = await Agent(script, output=Flight | NoFlight | Closed).run("Find a flight.")
+    assert (result.output, result.retry_count) == (expected, 1)
+    assert vars(result.output) == vars(expected)
+    assert "function-before" not in script.requests[1].messages[-1].text

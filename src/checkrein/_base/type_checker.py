@@ -1,8 +1,10 @@
 """A user's Python type as a JSON Schema for the model, and as the check of what the model sends."""
 
+import inspect
 import logging
-from collections.abc import Iterator
-from functools import cached_property
+import re
+from collections.abc import Callable, Iterator
+from functools import cache, cached_property
 from typing import Any
 
 import pydantic
@@ -15,6 +17,8 @@ from .options import WithoutTitles, explain
 
 log = logging.getLogger("checkrein")
 _TAKE_RAW_INPUT = ("function-before", "function-wrap", "function-plain")
+# How pydantic's errors name a union's member that has a function around it.
+_WRAPPED_MEMBER = re.compile(r"function-\w+\[\w+\(\), (\w+)]")
 _CONVERTING_SETTINGS = ("str_strip_whitespace", "str_to_lower", "str_to_upper", "coerce_numbers_to_str")
 
 
@@ -67,7 +71,8 @@ class TypeChecker:
             # From JSON, so that strict types take their JSON forms, and the user's code gets a copy of its own.
             return self._validator.validate_json(pydantic_core.to_json(value))
         except pydantic.ValidationError as error:
-            raise InvalidValue(" ".join(words for _, words in explain(error))) from None
+            said = " ".join(words for _, words in explain(error))
+            raise InvalidValue(_WRAPPED_MEMBER.sub(r"\1", said)) from None
         except ToolError as error:
             raise InvalidValue(str(error)) from None
         except Exception as error:  # Its text may hold what the model must not see.
@@ -180,11 +185,38 @@ def validator_of(adapter: pydantic.TypeAdapter[Any]) -> Any:
         }
         if kind == "definitions":  # One class may be used both inside and outside a union.
             copy["definitions"] = [rewritten(it, closed) for it in node["definitions"] for closed in (False, True)]
-        return _closed(copy) if in_union else copy
+        if not in_union:
+            return copy
+        return _through_init(_closed(copy), compiled) if copy.get("custom_init") else _closed(copy)
+
+    def compiled(part: Any) -> Any:
+        whole = schema | {"schema": part} if schema["type"] == "definitions" else part
+        # By default, each class's own validator would be used in place of its part of this schema.
+        return pydantic_core.SchemaValidator(whole, _use_prebuilt=False)
 
     schema = rewritten(adapter.core_schema, False)
-    # By default, each class's own validator would be used in place of its part of this schema.
-    return pydantic_core.SchemaValidator(schema, _use_prebuilt=False) if has_union else adapter.validator
+    return compiled(schema["schema"] if schema["type"] == "definitions" else schema) if has_union else adapter.validator
+
+
+def _through_init(node: dict[str, Any], compiled: Callable[[Any], Any]) -> Any:
+    """For a model with an `__init__` of its own, which would validate with the class's validator and drop fields."""
+    cls, ref, node = node["cls"], node.pop("ref", None), node | {"custom_init": False}
+    validator = cache(lambda: compiled(node))
+
+    def build(given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        instance = cls.__new__(cls)
+        try:
+            inspect.signature(instance.__init__).bind(**given)
+        except TypeError as error:  # Unlike a TypeError, this lets the union try its other members.
+            raise ValueError(str(error)) from None
+        # `BaseModel.__init__` finds this before the class's own, and then replaces the instance's whole dict.
+        vars(instance)["__pydantic_validator__"] = validator()
+        instance.__init__(**given)
+        return instance
+
+    return pydantic_core.core_schema.no_info_before_validator_function(build, node, ref=ref)
 
 
 def _holds_schemas(key: str) -> bool:
