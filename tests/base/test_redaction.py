@@ -13,6 +13,7 @@ from tests.support.calling import finished
 KEY = "sk-live-0123456789abcdef"
 NOWHERE = "http://127.0.0.1:9/mcp"
 RANDOM = "q8Zr4Lw1Xc7Vb2Nm5Kd9Hs3Jf6Gp0TyA"
+HEX = "0a1b2c3d4e5f60718293a4b5c6d7e8f9"
 
 
 def repeat(request):
@@ -47,6 +48,31 @@ def with_variable(name, value):
         (with_variable("MAX_TOKENS", "10000000"), "10000000"),
         (with_variable("TOKEN_URL", "https://auth.example/token"), "https://auth.example/token"),
         (with_variable("DATABASE_URL", "postgresql://warehouse:warehouse@db/shop"), "warehouse"),
+        *(
+            (with_variable(name, value), value)
+            for name, value in [
+                ("PRIMARY_KEY", "customer_id"),
+                ("PRIMARY_KEY", "customerNumber"),
+                ("JOIN_KEY", "order_line_id"),
+                ("KEY_COLUMN", "customer_id"),
+                ("KEY_SEPARATOR", "double-underscore"),
+                ("S3_KEY", "exports/2027/9f8e7d6c.csv"),
+                ("S3_KEY", "monthly-report-2027"),
+                ("AUTH_SERVER", "https://login.example/realms/shop"),
+                ("AUTH_SERVER", "login.example:8443"),
+                ("TOKEN_SERVER", "login.shop.example"),
+                ("KEY_VAULT", "kv01prod-eus2"),
+                ("EMAIL_SIGNATURE", "Kind regards, Zoë (Support)"),
+                ("DRIVE_FOLDER", RANDOM),
+                ("PW_BROWSER", "chromium-headless"),
+                ("SPREADSHEET", RANDOM),
+            ]
+        ),
+        (with_variable("IMAGE", f"shop:release-2027@sha256:{HEX}"), "release-2027"),
+        (with_variable("CONTACT", "mailto:support-team@shop.example"), "support-team"),
+        (with_variable("REGISTRY", "http://localhost:4873/packages/@shop/cart"), "4873/packages/"),
+        (MCP(f"http://127.0.0.1:9/accounts/{HEX}/mcp", allow="*"), HEX),
+        (MCP(f"{NOWHERE}?folder={RANDOM}", allow="*"), RANDOM),
         (MCP(["server", "--auth-mode", "service-account-2"], allow="*"), "service-account-2"),
     ],
     ids=lambda it: it if isinstance(it, str) and len(it) < 30 else "",
@@ -69,6 +95,24 @@ def test_an_ordinary_setting_is_not_a_secret(server, value):
         (with_variable("VAULT_SECRET_ID", "0123-4567-89ab"), "0123-4567-89ab"),
         (with_variable("CONNECTION", "Server=db;Password=open-sesame;Port=1"), "open-sesame"),
         (with_variable("HEADERS", '{"X-Api-Key": "open-sesame"}'), "open-sesame"),
+        (with_variable("DB_PW", "swordfish"), "swordfish"),
+        (with_variable("SHOP_KEY", "open-sesame"), "open-sesame"),
+        (with_variable("SHOP_AUTH", "admin:sesame"), "admin:sesame"),
+        (with_variable("SIGNING_KEY", "correct horse battery"), "correct horse battery"),
+        (with_variable("API_KEY_PROD", "open_sesame"), "open_sesame"),
+        (with_variable("COSMOS_PRIMARY_KEY", f"{RANDOM}=="), f"{RANDOM}=="),
+        (with_variable("S3_KEY", HEX), HEX),
+        (with_variable("DB", "jdbc:postgresql://me:open-sesame@db/shop"), "open-sesame"),
+        (with_variable("DB", "jdbc:oracle:thin:me/open-sesame@db:1521/shop"), "open-sesame"),
+        (with_variable("DB", "root:open-sesame@tcp(db:3306)/shop"), "open-sesame"),
+        (with_variable("DB", "root:open-sesame@db:3306/shop"), "open-sesame"),
+        (with_variable("DB", "postgres://me:open#ses/a@me@db/shop"), "open#ses/a@me"),
+        (with_variable("CONFIG", '{"cache": "redis://:open-sesame@cache"}'), "open-sesame"),
+        (MCP(["server", "--dsn=root:open-sesame@unix(/run/db)/shop"], allow="*"), "open-sesame"),
+        (MCP(f"http://127.0.0.1:9/fc-{HEX}/v2", allow="*"), f"fc-{HEX}"),
+        (MCP(f"http://127.0.0.1:9/token/{(token := 'c1f0e9a2-77b1-4c3d')}", allow="*"), token),
+        (MCP(f"{NOWHERE}?code={RANDOM}", allow="*"), RANDOM),
+        (MCP(f"{NOWHERE}?key=open+ses%2Fame", allow="*"), "open+ses/ame"),
         (MCP(["server", "--token", "open-sesame"], allow="*"), "open-sesame"),
         (MCP(f"http://127.0.0.1:9/s/{RANDOM}/mcp", allow="*"), RANDOM),
         (MCP("http://me:open-sesame@127.0.0.1:9/mcp", allow="*"), "bWU6b3Blbi1zZXNhbWU="),

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, SecretStr, WrapValidator, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
-from .._base.credentials import header_secrets, url_secrets
+from .._base.credentials import header_secrets, path_secrets, url_secrets
 from .._base.options import HEADER_NAME, HttpUrl, Options, Seconds
 
 
@@ -75,6 +75,7 @@ class ServerSettings(Options):
             *header_secrets(unmarked(self.headers)),
             *marked_secrets(self.headers.values()),
             *url_secrets(self.url or ""),
+            *path_secrets(self.url or ""),
             *token,
         ]
 
