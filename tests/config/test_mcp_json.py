@@ -102,15 +102,15 @@ def test_an_editors_file_imports_and_says_what_is_left_to_set(tmp_path, monkeypa
     (path := tmp_path / ".vscode/mcp.json").parent.mkdir()
     path.write_text(EDITORS_FILE)
     imported = import_servers(path)
-    arguments = [f"{tmp_path}/docs", "https://h.example/*a*/,]", "${REGION:-eu}", "${CONFIG_SHOP_MODE}"]
+    arguments = [f"{tmp_path}/docs", "https://h.example/*a*/,]", "${INPUT_REGION:-eu}", "${CONFIG_SHOP_MODE}"]
     assert imported.servers["shop"] == {
         "command": ["/home/me/shop", *arguments],
-        "env": {"KEY": "${API_KEY}", "proxy": "${http_proxy}", "TOKEN": "${SHOP_TOKEN}"},
+        "env": {"KEY": "${INPUT_API_KEY}", "proxy": "${http_proxy}", "TOKEN": "${SHOP_TOKEN}"},
         "cwd": str(tmp_path),
         "ask": "*",
     }
     to_set = [note.split()[1] for note in imported.notes if note.startswith("Set ")]
-    assert to_set == ["CONFIG_SHOP_MODE", "API_KEY", "http_proxy", "SHOP_TOKEN"]
+    assert to_set == ["CONFIG_SHOP_MODE", "INPUT_API_KEY", "http_proxy", "SHOP_TOKEN"]
     assert all(words in " ".join(imported.notes) for words in ("The shop's key", f"{tmp_path}/.env, is not read"))
 
 
@@ -140,3 +140,28 @@ NOTES = {"Notes": {"command": "npx", "args": ["-y", "notes"]}}
 def test_servers_are_found_wherever_an_editor_keeps_them(settings, tmp_path):
     (path := tmp_path / "settings.json").write_text(json.dumps(settings))
     assert import_servers(path).servers == {"Notes": {"command": ["npx", "-y", "notes"], "ask": "*"}}
+
+
+def imported_from(folder, **servers):
+    (path := folder / "mcp.json").write_text(json.dumps({"servers": servers}))
+    return import_servers(path).servers
+
+
+def test_each_input_gets_a_valid_variable_of_its_own(tmp_path):
+    ids = ["path", "2FA", "a-b", "a_b", "a-b", "鍵", "名", "mine"]
+    arguments = [*(f"${{input:{it}}}" for it in ids), "${env:INPUT_MINE}"]
+    names = ["PATH", "2FA", "A_B", "A_B_2", "A_B"]
+    expected = [*(f"INPUT_{it}" for it in names), "INPUT", "INPUT_2", "INPUT_MINE_2", "INPUT_MINE"]
+    command = imported_from(tmp_path, a={"command": "x", "args": arguments})["a"]["command"]
+    assert command[1:] == [f"${{{it}}}" for it in expected]
+
+
+def test_two_servers_share_a_variable_only_if_they_share_the_secret(tmp_path):
+    keys = {"a": "planted-1", "b": "planted-2", "c": "planted-1"}
+    servers = imported_from(tmp_path, **{name: {"command": "x", "env": {"API_KEY": it}} for name, it in keys.items()})
+    assert [it["env"]["API_KEY"] for it in servers.values()] == ["${API_KEY}", "${API_KEY_2}", "${API_KEY}"]
+
+
+def test_a_key_in_a_path_gets_a_valid_variable_whatever_the_server_is_called(tmp_path):
+    servers = imported_from(tmp_path, **{"1shop": {"url": f"https://h.example/fc-{'0a' * 16}/v2"}})
+    assert servers["1shop"]["url"] == "https://h.example/${MCP_1SHOP_SECRET_1}/v2"

@@ -1,23 +1,28 @@
 """Rewrites the variables of editors' settings, such as `${workspaceFolder}`, for an agent file."""
 
+import json
 import os
 import re
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from .._base.credentials import sounds_secret
 
 _VARIABLE = re.compile(r"\$\{\{\s*([^{}]+?)\s*\}\}|\$\{([^{}]+)\}|\{(env:\w+)\}")
-_FROM_ENVIRONMENT = re.compile(r"(?:env:|localEnv:|secrets\.)?(\w+)(?::-(.*))?")
+_FROM_ENVIRONMENT = re.compile(r"(?:env:|localEnv:|secrets\.)?([A-Za-z_]\w*)(?::-(.*))?", re.ASCII)
 
 
 class EditorVariables:
     """What the editor knows is filled in. The rest become environment variables, each with a note."""
 
-    def __init__(self, source: Path, inputs: Any, notes: list[str]) -> None:
+    def __init__(self, source: Path, servers: Any, inputs: Any, notes: list[str]) -> None:
         listed = inputs if isinstance(inputs, list) else []
         self._inputs = {f"input:{one.get('id')}": one for one in listed if isinstance(one, dict)}
         self._notes = notes
+        self._names: dict[object, str] = {}
+        # The variables that the file itself reads already have a meaning.
+        self._taken = set(re.findall(r"(?:[{$]|[eE]nv:|secrets\.)\s*([A-Z]\w*)", json.dumps(servers)))
         workspace = _workspace_of(source.absolute())
         self._known = {
             **dict.fromkeys(("workspaceFolder", "workspaceRoot", "cwd"), str(workspace)),
@@ -29,6 +34,16 @@ class EditorVariables:
     def rewrite(self, text: str) -> str:
         return _VARIABLE.sub(lambda found: self._replacement(found[1] or found[2] or found[3]), text)
 
+    def new_name(self, words: str, stands_for: object) -> str:
+        """A valid name for a variable, which stands for nothing else in the file."""
+        stem = re.sub("[^A-Z0-9]+", "_", words.upper()).strip("_")
+        stem = stem if stem[:1].isalpha() else f"MCP_{stem}"
+        if (key := (stem, stands_for)) not in self._names:
+            names = chain([stem], (f"{stem}_{number}" for number in count(2)))
+            self._names[key] = next(name for name in names if name not in self._taken)
+            self._taken.add(self._names[key])
+        return self._names[key]
+
     def _replacement(self, written: str) -> str:
         if written in self._known:
             self._note(f"${{{written}}} became {self._known[written]}.")
@@ -37,7 +52,7 @@ class EditorVariables:
             name, default, purpose = found[1], found[2], "the file reads it"
         else:
             asked = self._inputs.get(written, {})
-            name = variable_name(written.removeprefix("input:")) or "UNNAMED"
+            name = self.new_name(written, written)  # With its prefix, or `input:path` would read PATH.
             default = None if asked.get("password") else asked.get("default")
             purpose = f"it stands for ${{{written}}}" + (f" ({about})" if (about := asked.get("description")) else "")
         if default is None or "}" in str(default) or (default and sounds_secret(name)):
@@ -48,10 +63,6 @@ class EditorVariables:
     def _note(self, note: str) -> None:
         if note not in self._notes:
             self._notes.append(note)
-
-
-def variable_name(words: str) -> str:
-    return re.sub("[^A-Z0-9]+", "_", words.upper()).strip("_")
 
 
 def _workspace_of(source: Path) -> Path:

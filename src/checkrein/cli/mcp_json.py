@@ -9,12 +9,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from .._base.credentials import command_secrets, sounds_secret
+from .._base.credentials import command_secrets, path_secrets, sounds_secret
 from .._base.errors import SetupError
 from .._base.files import read_json
 from .._base.secrets import SHORTEST_SECRET
 from .._base.text import well_formed
-from .editor_variables import EditorVariables, variable_name
+from .editor_variables import EditorVariables
 
 MOST_SECRETS = 100
 _TOKEN_LIKE = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w.=+-]{20,}")
@@ -51,7 +51,7 @@ def import_servers(path: Path) -> Imported:
         raise SetupError(f"{path}: The file has no servers under `mcpServers` or `servers`.")
     entries, inputs = found
     imported = Imported()
-    variables = EditorVariables(path, inputs, imported.notes)
+    variables = EditorVariables(path, entries, inputs, imported.notes)
     for name, written in entries.items():
         entry = _in_one_form(_lowered(written))
         if entry.get("disabled") is True or entry.get("enabled") is False:
@@ -110,10 +110,9 @@ def _server(
             return text
         if len(kept_out) == MOST_SECRETS:
             raise SetupError(f"{label} has over {MOST_SECRETS} secrets.")
-        notes.append(
-            f"Set {variable_name(variable)} in the environment: the secret in {where} of {name} was not copied."
-        )
-        kept_out[secret] = f"${{{variable_name(variable)}}}"
+        variable = variables.new_name(variable, secret)
+        notes.append(f"Set {variable} in the environment: the secret in {where} of {name} was not copied.")
+        kept_out[secret] = f"${{{variable}}}"
         return kept_out[secret].join(text.rsplit(secret, 1))
 
     def without_copies(value: Any) -> Any:
@@ -126,8 +125,8 @@ def _server(
             value = value.replace(secret, variable) if len(secret) >= SHORTEST_SECRET else value
         return value
 
-    def without_secrets(words: list[str], where: str) -> list[str]:
-        for secret in dict.fromkeys(command_secrets(words)):
+    def without_secrets(words: list[str], where: str, *known: str) -> list[str]:
+        for secret in dict.fromkeys([*command_secrets(words), *known]):
             variable = f"{name}_secret_{next(numbers)}"
             at = max(range(len(words)), key=lambda n: (secret in words[n], words[n].endswith(secret)))
             words[at] = keep_out(words[at], secret, variable, where)
@@ -154,7 +153,8 @@ def _server(
         words = without_secrets([text_of(word) for word in (command, *(entry.get("args") or ()))], "the command")
         server = {"command": words, "env": named_values("env", "")}
     elif url := next(filter(None, map(entry.get, _ADDRESSES)), None):
-        server = {"url": without_secrets([text_of(url)], "the URL")[0], "headers": named_values("headers", f"{name}_")}
+        (url,) = without_secrets([url := text_of(url)], "the URL", *path_secrets(url))
+        server = {"url": url, "headers": named_values("headers", f"{name}_")}
     else:
         raise SetupError(f"{label} has neither `command` nor `url`.")
     if env_file := entry.get("envfile"):
