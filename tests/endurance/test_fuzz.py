@@ -1,15 +1,21 @@
-"""Damaged input is read or refused; nothing else is raised. FUZZ_EXAMPLES=5000 searches for minutes."""
+"""Valid input is taken as it was meant, and damaged input is read or refused; nothing else is raised.
+
+FUZZ_EXAMPLES=5000 searches for minutes.
+"""
 
 import copy
+import html
 import io
 import json
 import os
 import sqlite3
+import uuid
 from contextlib import closing, redirect_stdout, suppress
 
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from ruamel.yaml import YAML as Yaml
 
 from checkrein import Agent, CheckreinError, Emitted, Length, Mock, MockCall, SubAgentEvent
 from checkrein._base.secrets import MARK, Secrets, StreamRedactor
@@ -89,6 +95,15 @@ SERVERS = {
         "b": {"url": "http://u:p@localhost/?key=k", "headers": {"Authorization": "Bearer k"}, "type": "http"},
     }
 }
+# Valid text: what YAML, JSON and HTML must quote or escape, and what they could take for another type.
+PHRASES = st.lists(
+    st.sampled_from(
+        ["no", "1.0", "null", "~", "a: b", "#c", "- d", "'", '"', "\\", "<b>", "&e", "*", "{f}", "é", "😀"]
+    ),
+    min_size=1,
+    max_size=4,
+).map(" ".join)
+NAMES = st.from_regex("[a-z][a-z0-9]{0,7}", fullmatch=True)
 
 
 def places(data):
@@ -141,6 +156,48 @@ def test_yaml_in_an_agent_file_or_a_skill(pieces, folder):
 
 
 @fuzz
+@given(
+    system=PHRASES,
+    skill=PHRASES,
+    style=st.sampled_from([None, "'", '"', "|", ">"]),
+    flow=st.booleans(),
+    newline=st.sampled_from(["\n", "\r\n"]),
+    encoding=st.sampled_from(["utf-8", "utf-8-sig"]),
+)
+def test_valid_yaml_in_any_style_reaches_the_model(system, skill, style, flow, newline, encoding, folder):
+    def dump(**data):
+        writer = Yaml(typ="safe", pure=True)
+        writer.default_style, writer.default_flow_style = style, flow
+        writer.dump(data, text := io.StringIO())
+        return text.getvalue()
+
+    (folder / "SKILL.md").write_text(
+        f"---\n{dump(name='tone', description=system)}---\nSay {skill}.", encoding, None, newline
+    )
+    (folder / "agent.yaml").write_text(dump(model="mock", system=system, skills=["SKILL.md"]), encoding, None, newline)
+    Agent.from_file(folder / "agent.yaml", model=(model := Mock(["Done."]))).run_sync("Go.")
+    assert f"Say {skill}." in model.requests[0].system
+    assert model.requests[0].system.endswith(f"\n{system}")
+
+
+@fuzz
+@given(
+    left_out=st.sets(st.sampled_from(sorted(AGENT.keys() - {"model", "system", "limits", "root", "tools"}))),
+    system=PHRASES,
+    turns=st.integers(1, 999),
+)
+def test_valid_settings_of_an_agent_file_are_taken(left_out, system, turns, folder):
+    written = {key: AGENT[key] for key in AGENT if key not in left_out} | {
+        "system": system,
+        "limits": {"max_turns": turns},
+    }
+    (folder / "agent.yaml").write_text(json.dumps(written, ensure_ascii=False), "utf-8")
+    read = Agent.from_file(folder / "agent.yaml").settings
+    assert (read.system, read.limits.max_turns) == (system, turns)
+    assert len(read.guardrails) == len(written.get("guardrails", []))
+
+
+@fuzz
 @given(draws=st.data())
 def test_the_settings_of_an_agent_file(draws, folder):
     (folder / "agent.yaml").write_text(json.dumps(damaged(draws, AGENT)))
@@ -155,6 +212,34 @@ def test_imported_mcp_settings(draws, folder):
     (folder / "new.yaml").unlink(missing_ok=True)
     with suppress(CheckreinError):
         write_agent_file(folder / "new.yaml", folder / "mcp.json", "mock")
+
+
+@fuzz
+@given(servers=st.dictionaries(NAMES, st.lists(PHRASES, max_size=3), min_size=1, max_size=3))
+def test_valid_mcp_settings_become_an_agent_file_with_the_same_commands_and_no_secret(servers, folder):
+    entries = {name: {"command": "x", "args": args, "env": {"TOKEN": "planted-1"}} for name, args in servers.items()}
+    (folder / "mcp.json").write_text(json.dumps({"mcpServers": entries}))
+    (file := folder / "new.yaml").unlink(missing_ok=True)
+    write_agent_file(file, folder / "mcp.json", "mock")
+    assert "planted" not in file.read_text("utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TOKEN", "from-the-environment")
+        read = {it.label: (it.command, it.env) for it in Agent.from_file(file).settings.tools}
+    assert read == {name: (("x", *args), {"TOKEN": "from-the-environment"}) for name, args in servers.items()}
+
+
+@fuzz
+@given(
+    answer=st.fixed_dictionaries(
+        {"a": st.recursive(PHRASES.map("a{}".format), lambda inner: st.lists(inner, max_size=3), max_leaves=5)},
+        optional={"b": st.just(1)},
+    ),
+    form=st.sampled_from(["call", "{}", "```json\n{}\n```"]),
+)
+def test_an_answer_that_fits_its_schema_is_the_output(answer, form):
+    reply = Mock.call("submit_result", **answer) if form == "call" else form.format(json.dumps(answer))
+    result = Agent(Mock([reply]), output=SCHEMA).run_sync("Go.")
+    assert (result.ok, result.output, result.retry_count) == (True, answer, 0)
 
 
 @fuzz
@@ -178,6 +263,53 @@ def test_a_history(draws, recorded):
         chat = Agent("mock").chat(damaged(draws, recorded[1]))
         chat.send_sync("Go on.")
         json.dumps(chat.history)
+
+
+@fuzz
+@given(turns=st.lists(st.tuples(PHRASES, PHRASES), max_size=4))
+def test_a_valid_history_reaches_the_model_whole(turns):
+    said = [pair for turn in turns for pair in zip(["user", "assistant"], turn, strict=True)]
+    agent = Agent(model := Mock(["Done."]))
+    saved = json.dumps(agent.chat([{"role": role, "content": text} for role, text in said]).history)
+    assert agent.chat(json.loads(saved)).send_sync("Go on.").output == "Done."
+    assert [(it.role, it.text) for it in model.requests[0].messages] == [*said, ("user", "Go on.")]
+
+
+def saved_run(folder, notes, answer):
+    """An agent, the id of a run in which it called a tool with each note and then answered, and the calls made."""
+    calls = []
+
+    def note(text: str) -> str:
+        calls.append(text)
+        return text
+
+    script = Mock([*(Mock.call("note", text=f"{number} {text}") for number, text in enumerate(notes)), answer])
+    agent = Agent(script, tools=[note], journal=folder / "valid.db")
+    return agent, agent.run_sync("Go.", run_id=uuid.uuid4().hex).run_id, calls
+
+
+@settings(fuzz, max_examples=fuzz.max_examples // 3)
+@given(notes=st.lists(PHRASES, max_size=3), answer=PHRASES)
+def test_a_valid_export_replays_to_the_same_answer_and_calls_no_tool(notes, answer, folder):
+    agent, run_id, calls = saved_run(folder, notes, answer)
+    agent.export(run_id, file := folder / f"{run_id}.json")
+    assert (agent.replay_sync(file).output, len(calls)) == (answer, len(notes))
+
+
+@settings(fuzz, max_examples=fuzz.max_examples // 3)
+@given(notes=st.lists(PHRASES, max_size=3), answer=PHRASES)
+def test_valid_saved_events_are_shown_in_every_form(notes, answer, folder):
+    _, run_id, calls = saved_run(folder, notes, answer)
+
+    def shown(form):
+        with redirect_stdout(io.StringIO()) as out:
+            show(run_id, str(folder / "valid.db"), form)
+        return out.getvalue()
+
+    data = json.loads(shown("json"))
+    assert (data["broken"], [it["text"] for it in data["events"] if it["type"] == "ToolFinished"]) == (None, calls)
+    for page in (shown("text"), html.unescape(shown("html"))):
+        assert all(text in page for text in [*calls, answer])
 
 
 @fuzz

@@ -1,5 +1,6 @@
-"""Whatever a server sends or a lock file holds, our decoders give a value or one of our own errors."""
+"""What a server sends or a lock file holds is read as meant if it is valid, and else gives a value or our own error."""
 
+import base64
 import copy
 import json
 import os
@@ -87,6 +88,18 @@ def test_a_card_is_refused_or_cut_to_one_interface_and_a_false_signature_never_h
             assert msgspec.json.encode(_pinned(narrow))
 
 
+@fuzz
+@given(name=st.text(), version=st.sampled_from(["1.0", "0.3"]), others=st.integers(0, 3), at=st.integers(0, 3))
+def test_a_valid_card_is_cut_to_the_interface_on_its_own_origin(name, version, others, at):
+    urls = [f"https://other{number}.example/rpc" for number in range(others)]
+    urls.insert(at, URL)
+    new = {"supportedInterfaces": [INTERFACE | {"url": url} for url in urls]}
+    old = OLD | {"url": urls[0], "additionalInterfaces": [{"url": url, "transport": "JSONRPC"} for url in urls[1:]]}
+    card = parse_object(json.dumps(COMMON | (new if version == "1.0" else old) | {"name": name}).encode())
+    narrow = narrow_card(card, URL)
+    assert (narrow["name"], [(it.url, it.version) for it in interfaces(narrow)]) == (name, [(URL, version)])
+
+
 CHECKS = [{"check": name, "status": "proven"} for name in CHECK_NAMES]
 
 
@@ -95,6 +108,25 @@ CHECKS = [{"check": name, "status": "proven"} for name in CHECK_NAMES]
 def test_a_guild_report_is_refused_or_has_every_check(report):
     with suppress(Unusable):
         assert {check.name for check in read_report(json.dumps(report).encode(), URL)} >= set(CHECK_NAMES)
+
+
+@fuzz
+@given(checks=st.permutations(CHECKS), later_keys=st.dictionaries(st.text().map("x-{}".format), st.text(), max_size=2))
+def test_a_valid_guild_report_is_read_in_any_order_and_with_later_keys(checks, later_keys):
+    report = {"target": URL, "verdict": "no_failed_checks", "failed": [], "unknowns": [], "checks": checks}
+    read = read_report(json.dumps(report | later_keys).encode(), URL)
+    assert [{"check": it.name, "status": it.status} for it in read] == checks
+
+
+@fuzz
+@given(st.dictionaries(st.text(min_size=1), st.fixed_dictionaries({"description": st.text()}), min_size=1, max_size=3))
+def test_a_valid_lock_file_admits_what_it_pins_and_nothing_else(tmp_path_factory, tools):
+    lock = Lock(tmp_path_factory.getbasetemp() / "valid.lock", "a")
+    lock.path.write_text(json.dumps({"version": 1, "agents": {"a": {"shop": tools}}}))
+    lock.enforce({"shop": Definitions(tools)})
+    changed = {name: {"description": it["description"] + "!"} for name, it in tools.items()}
+    with pytest.raises(DefinitionsChanged):
+        lock.enforce({"shop": Definitions(changed)})
 
 
 @fuzz
@@ -132,6 +164,18 @@ def test_any_mcp_result_that_the_sdk_accepts_can_be_read(sent):
         assert msgspec.json.encode(read_result(mcp_types.CallToolResult.model_validate_json(json.dumps(sent))))
 
 
+@fuzz
+@given(pieces=st.lists(st.text(min_size=1) | st.binary(min_size=1), max_size=4))
+def test_a_valid_mcp_result_gives_all_its_texts_and_images_in_order(pieces):
+    blocks = [
+        BLOCKS[0] | {"text": it} if isinstance(it, str) else BLOCKS[1] | {"data": base64.b64encode(it).decode()}
+        for it in pieces
+    ]
+    output = read_result(mcp_types.CallToolResult.model_validate_json(json.dumps({"content": blocks})))
+    assert (output.outcome, output.text) == ("ok", "\n".join(it for it in pieces if isinstance(it, str)))
+    assert [it.data for it in output.media] == [it for it in pieces if isinstance(it, bytes)]
+
+
 PARTS = [{"text": "x "}, {"data": {"a": [1.5]}}, {"raw": "/w==", "mediaType": "text/plain"}, {"url": "u"}]
 MESSAGE, ARTIFACT = {"messageId": "m", "role": "ROLE_AGENT", "parts": PARTS}, {"artifactId": "a", "parts": PARTS}
 STATUS = {"state": "TASK_STATE_FAILED", "message": MESSAGE}
@@ -155,3 +199,26 @@ def test_any_a2a_events_that_the_sdk_accepts_fold_into_a_result(events):
             continue
         progress.add(parsed)
     assert msgspec.json.encode(progress.returned())
+
+
+@fuzz
+@given(chunks=st.lists(st.text(), max_size=4))
+def test_valid_a2a_chunks_fold_into_their_whole_text(chunks):
+    progress = Progress()
+    for event in [
+        {"task": {"id": "t", "status": {"state": "TASK_STATE_WORKING"}}},
+        *(
+            {
+                "artifactUpdate": {
+                    "taskId": "t",
+                    "append": bool(number),
+                    "artifact": ARTIFACT | {"parts": [{"text": it}]},
+                }
+            }
+            for number, it in enumerate(chunks)
+        ),
+        {"statusUpdate": {"taskId": "t", "status": {"state": "TASK_STATE_COMPLETED"}}},
+    ]:
+        assert not progress.is_over
+        progress.add(ParseDict(event, StreamResponse()))
+    assert (progress.is_over, progress.returned().outcome, progress.returned().text) == (True, "ok", "".join(chunks))
