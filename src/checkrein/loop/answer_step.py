@@ -81,11 +81,13 @@ async def _weigh(run: Run, response: ModelResponded, execute: Execute) -> None:
 
 
 def _called_in_text(run: Run, text: str) -> str | None:
-    tool = run.config.output_tool.tool
-    # An output type with a field called `name` may rightly look like a call.
-    if run.config.settings.tool_choice == "none" or (tool and "name" in tool.schema.get("properties", ())):
+    if run.config.settings.tool_choice == "none":
         return None
-    return call_in_text(text, {*run.tools.offered(run.context), *([tool.name] if tool else [])})
+    finishing, output = run.config.output_tool.tool, run.config.output_tool.output
+    schemas = {name: tool.schema for name, tool in run.tools.offered(run.context).items()}
+    if finishing:
+        schemas[finishing.name] = finishing.schema
+    return call_in_text(text, schemas, output.schema if output else None)
 
 
 async def _conclude(run: Run, candidate: Candidate, graded_text: str, execute: Execute) -> None:
