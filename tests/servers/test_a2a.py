@@ -9,7 +9,7 @@ import sys
 import pytest
 from a2a.client.card_resolver import parse_agent_card
 
-from checkrein import A2A, Agent, Media, Mock, ServerError, SetupError
+from checkrein import A2A, Agent, Journal, Media, Mock, ServerError, SetupError, tool
 from tests.support.calling import finished, make_calls
 
 ASK = Mock.call("echo", message="hi")
@@ -191,7 +191,7 @@ async def test_a_0_3_agent_is_waited_for_as_its_last_message_may_never_be_in_the
 
 
 def test_loading_the_sdk_warns_of_nothing():
-    subprocess.run([sys.executable, "-W", "error", "-c", "import checkrein.tools.a2a.connection"], check=True)
+    subprocess.run([sys.executable, "-W", "error", "-c", "import checkrein.servers.a2a.connection"], check=True)
 
 
 def sent_with(remote):
@@ -213,6 +213,43 @@ async def test_a_context_id_and_cookies_last_through_a_run_or_chat_and_never_rea
         await chat.send("Go.")
     await make_calls([A2A(remote.url)], ASK, ASK)
     assert sent_with(remote) == [new, new, new, known, new, new, new, known]
+
+
+def greeter(remotes):
+    message = {"messageId": "m", "role": "ROLE_AGENT", "contextId": "talk", "parts": text("Hello.")}
+    return remotes.a2a(replies={"SendMessage": {"result": {"message": message}}})
+
+
+async def test_a_saved_chat_keeps_its_context_id_until_it_is_cleared_or_the_address_changes(remotes, tmp_path):
+    async def send(remote, chat_id, *, clear=False):
+        agent = Agent(Mock([ASK, "Done."] * 4), tools=[A2A(remote.url)], journal=tmp_path / "runs.db")
+        chat = await asyncio.to_thread(agent.chat, id=chat_id)
+        if clear:
+            await chat.clear()
+        await chat.send("Go.")
+
+    remote, moved = greeter(remotes), greeter(remotes)
+    for chat_id in "aba":
+        await send(remote, chat_id)
+    await send(remote, "a", clear=True)
+    await send(moved, "b")
+    assert [context for context, _ in sent_with(remote) + sent_with(moved)] == [None, None, "talk", None, None]
+
+
+async def test_a_context_id_lasts_across_a_pause_for_approval(remotes, tmp_path):
+    remote, journal = greeter(remotes), tmp_path / "runs.db"
+    agent = Agent(Mock([ASK, ASK, "Done."]), tools=[A2A(remote.url, ask=True)], journal=journal)
+    while (result := await agent.run("Go.", run_id="r")).status == "paused":
+        await Journal(journal).approve("r")
+    assert (result.ok, sent_with(remote)) == (True, [(None, None), ("talk", None)])
+
+
+async def test_a_sub_agent_keeps_a_context_id_of_its_own(remotes):
+    remote = greeter(remotes)
+    helper = Agent(Mock([ASK, "Done."] * 2), tools=[A2A(remote.url)])
+    delegate = Mock.call("helper", prompt="Go.")
+    await make_calls([A2A(remote.url), tool(helper, name="helper")], ASK, delegate, delegate, ASK)
+    assert [context for context, _ in sent_with(remote)] == [None, None, "talk", "talk"]
 
 
 async def test_an_agent_that_requires_an_extension_is_refused_unless_the_caller_names_it(remotes):

@@ -59,6 +59,8 @@ class State:
         self._in_flight_nested: dict[tuple[str, str], ToolCall] = {}
         """The calls of runs that a tool started, by run and call."""
         self.remote_tasks: dict[str, str] = {}
+        self.remote_contexts: dict[tuple[str, str], str] = {}
+        """The `contextId` of each A2A agent and caller, in this run, its sub-agents and the chat's earlier sends."""
         self.waiting = Waiting()
         self.aborted = False
         self.escalated = False
@@ -156,6 +158,8 @@ class State:
                 self.prepared = event
             case e.RemoteTaskStarted():
                 self.remote_tasks[event.call_id] = event.task_id
+            case e.RemoteContextChanged():
+                self.remote_contexts[event.server, event.caller] = event.context_id
             case e.GuardrailEscalation():
                 self.escalated = True
 
@@ -256,6 +260,7 @@ class State:
         shared = self.conversation.follow(earlier.closed_conversation())
         self.calls.unknown |= earlier.unknown_calls()
         self.redacted |= earlier.redacted
+        self.remote_contexts = dict(earlier.remote_contexts)
         # A report holds only while the messages that it counted are all there, and rejected answers are left out.
         self.baselines = [baseline for baseline in earlier.baselines if baseline.messages <= shared][-1:]
 

@@ -217,6 +217,16 @@ class RemoteTaskStarted(Recorded, frozen=True):
     task_id: str
 
 
+class RemoteContextChanged(Recorded, frozen=True):
+    """An A2A agent has named the context that later messages of this run or chat go on in."""
+
+    server: str
+    caller: str
+    """A digest of the agent's address and of who speaks to it."""
+    context_id: str
+    """Empty if the next message starts a new one."""
+
+
 class CallWaiting(Recorded, frozen=True):
     """A call, or an escalated answer, waits in the journal for a person."""
 

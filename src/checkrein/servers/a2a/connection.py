@@ -2,12 +2,12 @@
 
 import asyncio
 import copy
+import hashlib
 import json
 import re
 import time
 import warnings
 from contextlib import aclosing, suppress
-from dataclasses import dataclass, field
 from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any
@@ -34,7 +34,7 @@ from ...preflight.outages import HttpFailure
 from ...preflight.urls import without_secrets
 from ...tools.base import Tool
 from ...tools.context import context_key, current_call, idempotency_key
-from ...types.events import RemoteTaskStarted
+from ...types.events import RemoteContextChanged, RemoteTaskStarted
 from ...types.messages import UNKNOWN_OUTCOME
 from ...types.tools import ToolOutput
 from ..client import LARGEST_REPLY, ServerClient
@@ -61,19 +61,8 @@ _SCHEMA = {
     "additionalProperties": False,
 }
 _CHECKER = JsonSchema(_SCHEMA)
-
-
-@dataclass
-class _Conversation:
-    """What an agent remembers a caller by. It belongs to one run, with its sub-agents, or to one chat."""
-
-    context_id: str = ""
-    cookies: CookieJar = field(default_factory=CookieJar)
-    began_in: str = ""
-    """The id of the run that it began in."""
-
-
-_conversations: WeakKeyDictionary[object, dict[tuple[Server, bytes], _Conversation]] = WeakKeyDictionary()
+# The cookies of each run, with its sub-agents, or chat. They can be credentials, so they are never recorded.
+_cookies: WeakKeyDictionary[object, dict[tuple[Server, bytes], CookieJar]] = WeakKeyDictionary()
 
 
 class A2ASession:
@@ -160,8 +149,9 @@ class A2AConnection:
     async def _call(self, text: str, task_id: str | None) -> ToolOutput:
         recorder, call = current_call()
         known = recorder.state.remote_tasks.get(call.id)  # The message went out before a crash.
-        conversation = _conversation_of(recorder, self.server)
-        self._http.cookies = conversation.cookies
+        root, key = recorder.root, (self.server.name, _caller(recorder, str(self._settings.url)))
+        jars = _cookies.setdefault(root.shared.conversation, {})
+        self._http.cookies = jars.setdefault((self.server, context_key()), CookieJar())
         try:
             backoff = Backoff(self.server.name, self._settings.timeout)
             earlier = await backoff.retry(partial(self._task, task_id)) if task_id and not known else None
@@ -173,14 +163,16 @@ class A2AConnection:
             )
         progress = Progress(earlier)
         progress.task_id = known or progress.task_id
-        progress.context_id = progress.context_id or conversation.context_id
+        progress.context_id = progress.context_id or root.state.remote_contexts.get(key, "")
         try:
             returned = await (self._poll(progress) if known else self._follow(text, progress))
         except asyncio.CancelledError:
             await self._cancel(progress)
             raise
         # An agent that refuses a message outright may have forgotten the context, so the next starts anew.
-        conversation.context_id = "" if returned.outcome == "error" and not progress.has_begun else progress.context_id
+        context_id = "" if returned.outcome == "error" and not progress.has_begun else progress.context_id
+        if context_id != root.state.remote_contexts.get(key, ""):
+            root.note(RemoteContextChanged(*key, context_id))
         return returned
 
     async def _follow(self, text: str, progress: Progress) -> ToolOutput:
@@ -247,14 +239,15 @@ def _remember(progress: Progress) -> None:
         recorder.note(RemoteTaskStarted(call.id, progress.task_id))
 
 
-def _conversation_of(recorder: Recorder, server: Server) -> _Conversation:
-    root = recorder.root
-    held = _conversations.setdefault(root.shared.conversation, {})
-    key = (server, context_key())
-    has_no_history = not root.state.conversation.before_prompt  # As after `clear_history()`.
-    if key not in held or (has_no_history and held[key].began_in != root.id):
-        held[key] = _Conversation(began_in=root.id)
-    return held[key]
+def _caller(recorder: Recorder, url: str) -> str:
+    """Tells apart, in any process, the conversations with servers of one name: each sub-agent has its own."""
+    sub_agents = []
+    while parent := recorder.parent:
+        call = parent.state.started_calls.get(recorder.id.removeprefix(f"{parent.id}/"))
+        if call and call.name != "spawn_agent":  # A spawned agent is a copy of its parent, with the same servers.
+            sub_agents.append(call.name)
+        recorder = parent
+    return hashlib.sha256(json.dumps([without_secrets(url), sub_agents]).encode() + context_key()).hexdigest()[:16]
 
 
 def _refuse_required_extensions(card: AgentCard, name: str, headers: dict[str, str]) -> None:
