@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from checkrein import MCP, Media, Mock
+from checkrein import MCP, Media, Mock, SetupError
 from tests.support.calling import make_calls
 
 
@@ -44,6 +44,10 @@ def blob(data, mime_type):
         (blob("\ufeffa,é".encode(), "text/csv"), "[Resource file:///a]\na,é"),
         (blob("é".encode("latin-1"), "text/plain; charset=ISO-8859-1"), "[Resource file:///a]\né"),
         (blob(b"{}", "application/ld+json"), "[Resource file:///a]\n{}"),
+        (blob("a,é".encode(), "application/octet-stream"), "[Resource file:///a]\na,é"),
+        (blob("a,é".encode("cp1252"), "application/vnd.ms-excel"), "[Resource file:///a]\na,é"),
+        (blob("a: 1".encode("utf-16"), None), "[Resource file:///a]\na: 1"),
+        (blob(b"\x1b[1mok\r\n", None), "[Resource file:///a]\n\x1b[1mok\r\n"),
         (blob(b"<a/>", "application/xml"), "[Resource file:///a]\n<a/>"),
     ],
 )
@@ -81,6 +85,17 @@ SIGN_IN = {"elicitations": [{"mode": "url", "url": "https://shop.example/connect
         ({"body": "<p>", "headers": {"content-type": "text/html"}}, "unknown", "HTTP 200"),
         ({"result": {"content": texts("No such order."), "isError": True}}, "error", "No such order."),
         (error(-32602, "request_timeout must be a number"), "error", "must be a number"),
+        *(
+            ({"result": {"content": texts(words), "isError": True}}, outcome, words)
+            for words, outcome in [
+                ("Invalid argument: request_timeout must be an integer", "error"),
+                ("Unknown parameter 'read_timeout'", "error"),
+                ("requestTimeout\n  Input should be a valid integer", "error"),
+                ('{"error": "request_timeout"}', "unknown"),
+                ("Unexpected ReadTimeout", "unknown"),
+                ("Timed out: request_timeout should be higher", "unknown"),
+            ]
+        ),
         (error(-32602, "Bad") | {"status": 400}, "error", "HTTP 400"),
         (error(-32042, "Needs a sign-in", data=SIGN_IN), "error", "https://shop.example/connect"),
         ({"status": 413}, "not_run", "HTTP 413"),
@@ -89,3 +104,57 @@ SIGN_IN = {"elicitations": [{"mode": "url", "url": "https://shop.example/connect
 async def test_a_failure_is_named_and_says_whether_the_tool_can_have_acted(reply, outcome, words, answered):
     call = await answered(**reply)
     assert (call.outcome, words in call.text) == (outcome, True), call.text
+
+
+@pytest.mark.parametrize("data", [b"\xd0\xcf\x11\xe0\x00", b"PK\x03\x04", b"%PDF-1.4"])
+@pytest.mark.parametrize("mime_type", ["application/octet-stream", "application/vnd.ms-excel"])
+async def test_a_blob_that_is_not_text_stays_a_file(data, mime_type, answered):
+    assert (await answered(result=blob(data, mime_type))).media == (Media(data, mime_type, "file:///a"),)
+
+
+def listing(remotes, *tools):
+    replies = {"tools/list": {"result": {"tools": tools}}, "tools/call": {"result": {"content": texts("Done.")}}}
+    return remotes.mcp(legacy=True, replies=replies)
+
+
+IRREGULAR = [
+    {"name": "a", "inputSchema": {"type": "object"}, "outputSchema": {"type": "array"}},
+    {"name": "b", "inputSchema": {}},
+    {"name": "c", "description": 7, "annotations": {"readOnlyHint": "maybe"}},
+    {"name": "d", "inputSchema": {"type": "object", "required": None, "properties": []}},
+]
+UNUSABLE = [
+    {"name": "e", "inputSchema": {"type": "array"}},
+    {"name": "f", "inputSchema": "none"},
+    {"name": "g", "inputSchema": {"type": "object", "properties": {"x": "string"}}},
+]
+
+
+async def test_a_tool_that_breaks_the_protocol_costs_no_other_tool_and_is_used_if_it_can_be(remotes):
+    remote = listing(remotes, *UNUSABLE, {"inputSchema": {}}, None, *IRREGULAR)
+    calls = await make_calls([MCP(remote.url, allow=[*"abcd"])], *map(Mock.call, "abcd"))
+    assert ([call.text for call in calls], remote.calls) == (["Done."] * 4, 4)
+
+
+@pytest.mark.parametrize("name", "efg")
+async def test_an_allowed_tool_whose_schema_is_unusable_is_named(name, remotes):
+    with pytest.raises(SetupError, match=f"The tool '{name}' .* cannot be checked"):
+        await make_calls([MCP(listing(remotes, *UNUSABLE).url, allow=name)])
+
+
+@pytest.mark.parametrize(
+    ("rule", "good", "bad"),
+    [
+        ({"required": True}, "a", {}),
+        ({"required": False}, "a", {"x": 1}),
+        ({"pattern": r"^[\w-.]+$"}, "a-b.c", {"x": "a/b"}),
+        ({"pattern": r"^[+-\d\-]+$"}, "+1-", {"x": ","}),
+        ({"pattern": r"^\w{,2}\Z"}, "ab", {"x": "abc"}),
+        ({"pattern": r"^{\p{L}{2}}\\Z$"}, r"{ab}\Z", {"x": "{ab}"}),
+    ],
+)
+async def test_a_rule_in_an_older_draft_or_a_looser_syntax_is_enforced(rule, good, bad, remotes):
+    schema = {"type": "object", "required": False, "properties": {"x": {"type": "string", **rule}}}
+    remote = listing(remotes, {"name": "a", "inputSchema": schema})
+    calls = await make_calls([MCP(remote.url, allow="a")], Mock.call("a", **bad), Mock.call("a", x=good))
+    assert ([call.outcome for call in calls], remote.calls) == (["not_run", "ok"], 1)

@@ -34,6 +34,8 @@ _KEYWORDS = {
         *("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"),
     )
 }
+_IN_A_PATTERN = re.compile(r"\\[pPxu]\{\w+}|\\.|\[(?:\\.|[^\]\\])*+]|\{\d+(?:,\d*)?}|\{,\d+}|[{}]", re.DOTALL)
+_IN_A_CLASS = re.compile(r"-?\\[wWdDsS]-?|\\.", re.DOTALL)
 _UNEXPLAINED = "the value does not fit the schema"
 _EFFORT = 500_000  # In bytes of JSON looked at; following a reference counts as 200 more.
 
@@ -153,15 +155,48 @@ def canonical_schema(schema: Json) -> Json:
 
 
 def _in_one_draft(schema: dict[str, Any]) -> dict[str, Any]:
-    """The meaning of a schema that has the keywords of an older draft, and names another draft or none."""
+    """The meaning of a schema that has the keywords of an older draft, or the patterns of another language."""
     copy: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(schema))
     needs_draft_7 = False
     for node in subschemas(copy):
         number_the_bounds(node)
+        _list_the_required(node)
+        _translate_patterns(node)
         if "json-schema.org/" in str(node.get("$schema")):
             del node["$schema"]
         needs_draft_7 |= isinstance(node.get("items"), list) or str(node.get("$id")).startswith("#")
     return {"$schema": "http://json-schema.org/draft-07/schema#"} | copy if needs_draft_7 else copy
+
+
+def _list_the_required(node: Json) -> None:
+    """In draft 3, `required` is a flag on a property. Call this on a schema before those inside it."""
+    if isinstance(node.get("required"), bool):
+        del node["required"]
+    if isinstance(properties := node.get("properties"), dict) and isinstance(listed := node.get("required", []), list):
+        flagged = [name for name, one in properties.items() if isinstance(one, dict) and one.get("required") is True]
+        if unlisted := [name for name in flagged if name not in listed]:
+            node["required"] = listed + unlisted
+
+
+def _translate_patterns(node: Json) -> None:
+    if isinstance(node.get("pattern"), str):
+        node["pattern"] = _translated(node["pattern"])
+    if isinstance(node.get("patternProperties"), dict):
+        node["patternProperties"] = {_translated(key): value for key, value in node["patternProperties"].items()}
+
+
+def _translated(pattern: str) -> str:
+    """A pattern that JavaScript or Python takes, in the stricter syntax of the library."""
+
+    def in_class(found: re.Match[str]) -> str:  # A hyphen beside `\w` makes no range.
+        return found[0] if found[0] == r"\-" else found[0].replace("-", r"\-")
+
+    def translate(found: re.Match[str]) -> str:
+        if (piece := found[0]).startswith("["):
+            return _IN_A_CLASS.sub(in_class, piece)
+        return {r"\Z": "$", "{": r"\{", "}": r"\}"}.get(piece, piece.replace("{,", "{0,"))
+
+    return _IN_A_PATTERN.sub(translate, pattern)
 
 
 def number_the_bounds(node: dict[str, Any]) -> None:

@@ -110,6 +110,8 @@ class MCPConnection:
     def _tool(self, listed: types.Tool) -> Tool:
         server = self._settings
         try:
+            if listed.input_schema.get("type") != "object":
+                raise ValueError("it does not describe an object")
             checker = _compiled(msgspec.json.encode(listed.input_schema))
         except ValueError as error:
             raise SetupError(
