@@ -179,6 +179,23 @@ async def test_a_long_task_that_ollama_dropped_whole_for_a_short_result_is_notic
         await agent_on(server, "ollama", tools=[read]).run(read(4170))
 
 
+def table(rows):
+    """Each row is six tokens at the least, and nine where every digit is one."""
+    return "".join(f"{100 + row % 900},{10 + row % 90},{row % 10}\n" for row in range(rows))
+
+
+@pytest.mark.parametrize(("rows", "tokens_read"), [(600, 4096), (900, 3900)])
+async def test_a_table_of_numbers_that_ollama_cut_is_noticed(rows, tokens_read, server):
+    server.play(says("ollama", "A guess.", usage=(tokens_read, 5)))
+    with pytest.raises(ProviderError, match="OLLAMA_CONTEXT_LENGTH"):
+        await agent_on(server, "ollama").run(table(rows))
+
+
+async def test_a_table_of_numbers_that_ollama_read_whole_is_left_alone(server):
+    server.play(says("ollama", "Done.", usage=(600 * 6, 5)))
+    assert (await agent_on(server, "ollama").run(table(600))).ok
+
+
 async def test_counts_that_a_proxy_makes_up_are_not_taken_for_a_cut(server):
     server.play(says("ollama", calls=[("a", "read", {"words": 6})]), says("ollama", "Done."))
     assert (await agent_on(server, "ollama", tools=[read]).run(read(5000))).ok

@@ -58,6 +58,8 @@ async def test_every_setting_reaches_every_provider(provider, server, add):
         ("anthropic/claude-opus-4-7", 20000, {"output_config": {"effort": "high"}, "max_tokens": 28192}),
         ("anthropic/claude-sonnet-4-6", 2000, {"thinking": {"type": "enabled", "budget_tokens": 2000}}),
         ("anthropic/claude-haiku-4-5", None, {"thinking": {"type": "enabled", "budget_tokens": 4096}}),
+        ("anthropic/claude-haiku-4.5", None, {"thinking": {"type": "enabled", "budget_tokens": 4096}}),
+        ("anthropic/claude-sonnet-4.6", 2000, {"thinking": {"type": "enabled", "budget_tokens": 2000}}),
         ("anthropic/claude-sonnet-4-20250514", None, {"type": "enabled", "budget_tokens": 4096}),
         ("openai/gpt-5.6", 1000, {"reasoning": {"effort": "low", "summary": "auto"}}),
         ("xai/grok-4.7", None, {"effort": "medium"}),
@@ -83,6 +85,11 @@ async def test_thinking_is_asked_for_in_each_models_way_and_with_tools(model, bu
         ("anthropic/claude-haiku-4-5", {"extended_thinking": True, "tool_choice": "required"}),
         ("anthropic/claude-haiku-4-5", {"thinking_budget": 100}),
         ("anthropic", {"temperature": 0}),
+        *(
+            (f"{route}/claude-{name}", settings)
+            for route in ("anthropic", "openai/anthropic", "openai-compatible/anthropic")
+            for name, settings in (("opus-4.7", {"temperature": 0}), ("sonnet-5.5", {"tool_choice": "required"}))
+        ),
         ("anthropic/us.anthropic.claude-opus-4-7-v1", {"temperature": 1}),
         ("anthropic/claude-haiku-4-5", {"temperature": 1.5}),
         ("anthropic/claude-haiku-4-5", {"temperature": 0, "extended_thinking": True}),

@@ -24,6 +24,8 @@ _TOO_LARGE = "request.too.large"
 _KINDS: tuple[tuple[FailureKind, str], ...] = (
     ("malformed_call", "tool_use_failed|output_parse_failed|(error parsing|failed to parse) tool.call"),
     ("permanent", _EXHAUSTED),
+    # Groq mentions the context window when the output cap alone is too high, which no shorter prompt will cure.
+    ("permanent", r"max_(completion_)?tokens\W{1,2}must be less than or equal to"),
     (
         "stale_thinking",
         "bound to a different conversation|invalid .?signature.? in .?thinking|invalid_encrypted_content"
@@ -31,7 +33,8 @@ _KINDS: tuple[tuple[FailureKind, str], ...] = (
     ),
     (
         "overflow",
-        r"context.{0,2}(length|window|size|limit)|(prompt|input) is too long"
+        r"context.{0,2}(length|window|size|limit)|(prompt|input) (is )?too long"
+        r"|(prompt|input)( length)? exceeds (the )?max|range of input length|`inputs` (tokens \+|must have less than)"
         r"|maximum prompt length|token count.* exceeds|reduce the length of the (messages|prompt)"
         rf"|maximum model length|input tokens exceed|exceeded model token limit|{_TOO_LARGE}",
     ),

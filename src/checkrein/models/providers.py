@@ -23,7 +23,9 @@ CLOSED_MODELS = r"(^|[/.])(claude-|gemini-|grok-|gpt-\d|o\d\b)"
 
 # The output caps of xAI's and of Alibaba's hosted models apply to the visible output alone.
 _UNCAPPED: ByModel[int | None] = (("grok-(?!.*non-reasoning)", None), (r"^qw[\w.]*-(plus|max|flash|turbo)", 81_920))
-_CLAUDE_4_7_ON = r"claude-[a-z]+-(4-[7-9]|[5-9]|\d\d|preview)\b"
+# Gateways serve Claude on other dialects too, and many write its version with a dot.
+_CLAUDE_4_7_ON = r"claude-[a-z]+-(4[-.][7-9]|[5-9]|\d\d|preview)\b"
+_CLAUDE_UNFORCED = r"claude-((opus|sonnet)-5[-.][5-9]|(fable|mythos)-5[-.][1-9]|(?!haiku)[a-z]+-[6-9])\b"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,7 +110,7 @@ PROVIDERS = (
         refuses_temperature_thinking="claude",
         highest_temperature=1,
         temperature_headers=(("anthropic-version", "2023-06-01"),),  # The later version refuses it on every model.
-        refuses_forced_tools=r"claude-((opus|sonnet)-5-[5-9]|(fable|mythos)-5-[1-9]|(?!haiku)[a-z]+-[6-9])\b",
+        refuses_forced_tools=_CLAUDE_UNFORCED,
         media_types=f"{IMAGES}|application/pdf",
     ),
     Provider(
@@ -124,7 +126,8 @@ PROVIDERS = (
         price_list="openai",
         uncapped_tokens=_UNCAPPED,  # Other vendors' guides reach their models through OpenAI's SDK.
         # No model takes a temperature while it reasons, and only GPT-5.1 to 5.4 wait to be asked to reason.
-        refuses_temperature=r"^(o\d|gpt-(5(?!\.|-chat)|5\.\d-(pro|chat)|5\.1-codex|5\.[5-9]|[6-9]))",
+        refuses_temperature=r"^(o\d|gpt-(5(?!\.|-chat)|5\.\d-(pro|chat)|5\.1-codex|5\.[5-9]|[6-9]))|" + _CLAUDE_4_7_ON,
+        refuses_forced_tools=_CLAUDE_UNFORCED,
         refuses_temperature_thinking=r"^gpt-5\.",
         # From GPT-6.2 on, `instructions` come after the input, and are billed uncached on every request.
         system_as_item=r"^gpt-(6\.[2-9]|[7-9])",
@@ -215,6 +218,8 @@ PROVIDERS = (
         dialect="chat",
         hosted=False,
         uncapped_tokens=_UNCAPPED,
+        refuses_temperature=_CLAUDE_4_7_ON,
+        refuses_forced_tools=_CLAUDE_UNFORCED,
         only_effort=(("^magistral", None),),
         strict_roles=True,
         takes_cache_marks="^~?anthropic/",  # OpenRouter's names for Claude. It passes the marks on.

@@ -13,8 +13,11 @@ from ..types.messages import Message
 from .base import Request
 
 # Tokenisers split text at least here: between words, every three digits, and every few characters of CJK.
-_PIECE = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|\d{1,3}|[^\w\s]?[^\W\d\u3040-\u9fff\uac00-\ud7af]{1,16}")
-_USUAL_BYTES = 4  # Of one token.
+_PIECE = re.compile(r"[\u3040-\u9fff\uac00-\ud7af]{1,3}|[^\w\s]?[^\W\d\u3040-\u9fff\uac00-\ud7af]{1,16}")
+# Numbers take far more tokens for their size than words do, and the marks between two numbers are a token too.
+_NUMERIC_PIECE = re.compile(r"\d{1,3}|(?<=\d)[^\w ]++(?= ?\d)")
+_DIGIT_OR_MARK = re.compile(r"\d|(?<=\d)[^\w ]++(?= ?\d)")  # Qwen, Gemma and Mistral give each digit a token.
+_USUAL_BYTES = 4  # Of one token of prose.
 _MARGIN = 0.9
 _TOO_SHORT_TO_CUT = 1024
 # A message that is too long by itself is cut to the context or, by later versions, to two more than half of it.
@@ -32,8 +35,8 @@ def refuse_truncated(request: Request, tokens_read: int) -> None:
         fewest += _fewest_tokens("\n".join([request.system or "", *(tool.description for tool in request.tools)]))
     fewest = max(fewest, _fewest_since_last(request, preamble))
     if tokens_read in _LENGTHS_OF_A_CUT:  # So exact a length is seldom chance, and a rougher estimate will do.
-        size = len(preamble) + sum(len(_shown(message).encode()) for message in request.messages)
-        fewest = max(fewest, int(_MARGIN * size / _USUAL_BYTES))
+        rest, numeric = _DIGIT_OR_MARK.subn("", "\n".join(map(_shown, request.messages)))
+        fewest = max(fewest, int(_MARGIN * (numeric + (len(preamble) + len(rest.encode())) / _USUAL_BYTES)))
     if tokens_read < fewest and fewest > _TOO_SHORT_TO_CUT and not _is_placeholder(request, tokens_read):
         raise ProviderError(
             f"The server cut the prompt to fit its context: it read {tokens_read:,} tokens of {fewest:,} or more. "
@@ -71,4 +74,5 @@ def _shown(message: Message) -> str:
 
 
 def _fewest_tokens(text: str) -> int:
-    return int(_MARGIN * min(_PIECE.subn("", text)[1], len(text.encode()) / _USUAL_BYTES))
+    rest, numeric = _NUMERIC_PIECE.subn("", text)
+    return int(_MARGIN * (numeric + min(_PIECE.subn("", rest)[1], len(rest.encode()) / _USUAL_BYTES)))

@@ -23,8 +23,8 @@ _FINISHES: dict[str, Finish] = {
     "pause_turn": "length",
     "refusal": "refusal",
 }
-_THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4(-[015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
-_TAKES_EITHER = r"claude-[a-z]+-4-6"
+_THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4([-.][015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
+_TAKES_EITHER = r"claude-[a-z]+-4[-.]6"
 _SMALLEST_BUDGET = 1024
 
 
