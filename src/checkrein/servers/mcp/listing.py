@@ -123,5 +123,5 @@ def _as_meant(schema: dict[str, Any]) -> dict[str, Any]:
     """The schema that was hidden, if one was. Go writes an empty collection as null, and PHP an empty object as []."""
     if isinstance(original := schema.get(_ORIGINAL), dict):
         schema = original
-    empty = (("required", None), ("properties", None), ("properties", []))
+    empty: tuple[object, ...] = (("required", None), ("properties", None), ("properties", []))
     return {key: value for key, value in schema.items() if (key, value) not in empty}
