@@ -1,5 +1,6 @@
 """The `Hooks` interface: a user's code around a run, a request and a call."""
 
+import copy
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any, Self
@@ -24,16 +25,16 @@ class Hooks:
         """Called when a run starts or resumes, before anything is opened or spent. An exception ends the run."""
 
     def before_request(self, run: RunContext, request: Request) -> Any:
-        """Called before each attempt at a request. It may set the request's fields, for this request alone.
+        """Called before each attempt at a request. Set the request's fields to change this request alone.
 
-        A tool that it takes out of `request.tools` cannot be called in reply.
+        Its `settings` are read-only. A tool that it takes out of `request.tools` cannot be called in reply.
         """
 
     def after_response(self, run: RunContext, response: ModelResponded) -> Any:
         """Called once a reply is recorded, before it is acted on."""
 
     def before_call(self, run: RunContext, call: ToolCall) -> Any:
-        """Called before a call is checked. Return a dict as its new arguments. Raise `ToolError` to refuse it."""
+        """Called before a call is checked. Change its arguments, or return new ones. Raise `ToolError` to refuse it."""
 
     def after_call(self, run: RunContext, call: ToolCall, result: str) -> Any:
         """Called with the text of a call's result. Return text to replace it, for the model and in the record."""
@@ -53,11 +54,34 @@ class HookChain(dict[str, list[Callable[..., Awaitable[Any]]]]):
                 if name not in _METHODS:
                     raise SetupError(f"{type(hook).__name__}.{name} is not a hook.{did_you_mean(name, _METHODS)}")
                 if getattr(method := getattr(hook, name), "__func__", None) is not getattr(Hooks, name):
-                    chain.setdefault(name, []).append(partial(call_user_code, method))
+                    chain.setdefault(name, []).append(partial(_CALLERS.get(name, call_user_code), method))
         return chain
 
     def without(self, method: str) -> "HookChain":
         return HookChain({name: hooks for name, hooks in self.items() if name != method})
 
 
+async def _before_request(hook: Callable[..., Any], run: RunContext, request: Request) -> None:
+    settings = request.settings
+    if (returned := await call_user_code(hook, run, request)) is not None and returned is not request:
+        raise SetupError(f"before_request returned a {type(returned).__name__}. Set the fields of its `request`.")
+    if request.settings is not settings:  # Providers read the agent's own, so the change would be ignored.
+        raise SetupError("before_request cannot change request.settings. Use agent.replace(...) for other settings.")
+
+
+async def _after_response(hook: Callable[..., Any], run: RunContext, response: ModelResponded) -> None:
+    # It gets a copy, since a change to a call's arguments would make the conversation differ from its record.
+    await call_user_code(hook, run, copy.deepcopy(response))
+
+
+async def _before_call(hook: Callable[..., Any], run: RunContext, call: ToolCall) -> Any:
+    returned = await call_user_code(hook, run, call)
+    return call.arguments if returned is None else returned
+
+
+_CALLERS: dict[str, Callable[..., Awaitable[Any]]] = {
+    "before_request": _before_request,
+    "after_response": _after_response,
+    "before_call": _before_call,
+}
 _METHODS = [name for name in vars(Hooks) if not name.startswith("_")]
