@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
@@ -119,6 +120,8 @@ class SharedConnection:
     """A model's connection: one for each event loop, open for as long as any run or `with` block holds it."""
 
     def __init__(self, model: Model) -> None:
+        if not any(map(inspect.iscoroutinefunction, (model.respond, inspect.unwrap(model.respond)))):
+            raise SetupError(f"{type(model).__name__}.respond must be an `async def` that writes into `reply`.")
         self._model = model
         self._open: dict[asyncio.AbstractEventLoop, TaskOwned[Connection]] = {}
         self._holders = Counter[TaskOwned[Connection]]()

@@ -4,17 +4,18 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import msgspec
 
-from .._base.errors import ProviderError
+from .._base.errors import ProviderError, SetupError
 from .._base.json_schema import parse_json
 from .._base.text import start_of
 from ..types.messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
 from .think_tags import Opened, Tags, TagSplitter, may_hold_thinking
 
 Kind = Literal["text", "thinking", "call"]
+_FINISHES = (None, *get_args(Finish))
 _QUOTED_CHARS = 500
 MOST_PARTS = 100_000
 
@@ -118,16 +119,18 @@ class Reply:
         return bool(split["thinking"]) and not whole.lstrip().startswith(tuple(self._tags))
 
     def report(self, usage: Usage | Callable[[], Usage], *, final: bool = True) -> None:
-        """Counts are running totals, so the latest replaces the rest. Those on every frame come as a function."""
+        """Give the tokens used so far. The latest report replaces the rest, and may be a function that counts later."""
         if callable(usage) or usage.input_tokens:  # Some gateways send zeros for "unknown".
             self._usage, self.usage_is_final = usage, final
 
     def open(self, kind: Kind, id: object = None, name: object = None) -> Draft:
+        """Begin a new part, for a model whose parts arrive interleaved. Add to it with `write`."""
         self._make_room()
         self.drafts.append(draft := Draft(kind, str(id or ""), str(name or "")))
         return draft
 
     def attach(self, media: Media) -> None:
+        """Add an image or other media that the model made."""
         self._make_room()
         self.media.append(media)
 
@@ -142,6 +145,7 @@ class Reply:
         return self.open(kind)
 
     def write(self, draft: Draft, piece: str) -> None:
+        """Add a piece to a part that `open` began."""
         if type(piece) is not str:
             raise TypeError(f"expected text, got {type(piece).__name__}")
         if piece:
@@ -158,6 +162,8 @@ class Reply:
         """The whole message. Its calls are numbered on from those earlier in the conversation."""
         if self.recorded and self.finish:
             return self.recorded, self.finish
+        if self.finish not in _FINISHES:  # A vendor's own word for "cut off" must not pass for a whole answer.
+            raise SetupError(f"reply.finish is 'stop', 'tool_calls', 'length' or 'refusal', not {self.finish!r}.")
         parts: list[Part] = []
         seen: set[bytes] = set()
         numbers = count(last_call_number + 1)
