@@ -14,6 +14,7 @@ from typing import Any, Protocol
 from .._base.concurrency import call_user_code, in_thread
 from .._base.errors import SetupError, ToolError
 from .._base.json_schema import JsonSchema, refuse_miscased
+from .._base.portable_schema import portable_schema
 from ..types.messages import UNKNOWN_OUTCOME
 from ..types.tools import ToolOutput, ToolSpec
 from .context import RunContext, current_run
@@ -75,10 +76,7 @@ class Tool(ToolSpec):
         if self.prepare is None:
             if not callable(function := self.function):
                 raise SetupError(f"The tool {self.name!r} needs a function.")
-            takes_run = run_parameters(function)
-            object.__setattr__(
-                self, "prepare", lambda it: partial(call_function, self.name, function, [], deepcopy(it), takes_run)
-            )
+            object.__setattr__(self, "prepare", _preparer(self.name, self.schema, function))
 
     def __repr__(self) -> str:
         return f"Tool({self.name!r})"
@@ -94,13 +92,46 @@ def _compiled(name: str, schema: Any) -> JsonSchema:
         raise SetupError(f"The schema of the tool {name!r} is not valid: {error}.") from None
 
 
-def run_parameters(function: Callable[..., Any]) -> list[str]:
-    """The names of a function's parameters of type `RunContext`, which the model is not shown."""
+def _preparer(
+    name: str, schema: dict[str, Any], function: Callable[..., Any]
+) -> Callable[[dict[str, Any]], PreparedCall]:
+    """A schema allows any argument that it does not list, but a parameter that it leaves out is not the model's."""
+    shown, parameters, takes_run = portable_schema(schema), _parameters(function), run_parameters(function)
+    listed = {*shown["properties"], *shown.get("required", ())}
+    named = [it.name for it in parameters if it.kind is not it.VAR_KEYWORD]
+    hidden = {*named, *(key for it in layers(function) if isinstance(it, partial) for key in it.keywords)}
+    takes_others = len(named) < len(parameters)
+
+    def prepare(arguments: dict[str, Any]) -> PreparedCall:
+        if unknown := [key for key in arguments if key not in listed and (key in hidden or not takes_others)]:
+            raise InvalidArguments(f"there is no argument named {unknown[0]!r}.")
+        return partial(call_function, name, function, [], deepcopy(arguments), takes_run)
+
+    return prepare
+
+
+def layers(function: Any) -> list[Any]:
+    """The function and all that it binds or wraps, from the outside in."""
+    inner = function.func if isinstance(function, partial) else getattr(function, "__wrapped__", None)
+    return [function] if inner is None else [function, *layers(inner)]
+
+
+def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return list(inspect.signature(function).parameters.values())
     except ValueError:  # Some functions that are written in C have no signature.
         return []
-    return [it.name for it in parameters if _is_run_context(it.annotation)]
+
+
+def run_parameters(function: Callable[..., Any]) -> list[str]:
+    """The names of a function's parameters of type `RunContext`, which the model is not shown."""
+    namespace = getattr(layers(function)[-1], "__globals__", {})
+    return [it.name for it in _parameters(function) if _is_run_context(_unaliased(it.annotation, namespace))]
+
+
+def _unaliased(annotation: Any, namespace: dict[str, Any]) -> Any:
+    """Under `from __future__ import annotations`, an alias such as `Run = RunContext[Deps]` is only its name."""
+    return namespace.get(annotation, annotation) if isinstance(annotation, str) else annotation
 
 
 def _is_run_context(annotation: Any) -> bool:

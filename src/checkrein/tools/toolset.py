@@ -1,10 +1,12 @@
 """The `Toolset` interface: a source of tools that opens and closes."""
 
+import inspect
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 from .._base.errors import SetupError
@@ -20,7 +22,11 @@ class OpenToolset:
     def __init__(
         self, tools: Iterable[Tool | Callable[..., Any]], instructions: Mapping[str, str] | None = None
     ) -> None:
-        self.tools = [one if isinstance(one, Tool) else function_tool(one) for one in tools]
+        if isinstance(tools, str) or not isinstance(tools, Iterable):
+            raise SetupError(f"A toolset gives a list of tools; got {type(tools).__name__}.")
+        if isinstance(instructions, str):
+            raise SetupError("A toolset's instructions go under a name, as in {'crm': 'Search before you add.'}.")
+        self.tools = [_as_tool(one) for one in tools]
         """The tools for this run."""
         self.instructions = dict(instructions or {})
         """Text for the system prompt, under the name of whoever says it."""
@@ -33,13 +39,23 @@ class OpenToolset:
         return None
 
 
+def _as_tool(given: Tool | Callable[..., Any]) -> Tool:
+    if isinstance(given, Tool):
+        return given
+    if not callable(given):
+        raise SetupError(
+            f"A toolset gives functions and Tools; got {type(given).__name__}. Put that in the agent's own `tools`."
+        )
+    return function_tool(given)
+
+
 class Toolset(ABC):
     """A source of tools that opens and closes. Subclass it, write `open`, and put an instance in an agent's `tools`.
 
     One instance serves every run at once, so keep what belongs to one run inside `open`.
     """
 
-    @property
+    @cached_property  # Unlike a property, it lets a subclass assign a name.
     def name(self) -> str:
         """Goes in front of its tools' names where they clash with others. By default, the name of the class."""
         return type(self).__name__
@@ -65,7 +81,7 @@ class ToolRegistry:
     def offered(self, run: RunContext) -> dict[str, Tool]:
         """The tools that the model may call now."""
         state = run.recorder.state if run.recorder else None
-        tools = {name: tool for name, tool in self.tools.items() if not tool.when or tool.when(run)}
+        tools = {name: tool for name, tool in self.tools.items() if not tool.when or _is_wanted(tool, tool.when(run))}
         if state and (state.withheld or any(state.denied.values())):
             return {name: tool for name, tool in tools.items() if not state.why_withheld(name, tool.server)}
         return tools
@@ -76,6 +92,27 @@ class ToolRegistry:
             await toolset.before_request(run, offered)
 
 
+def _is_wanted(tool: Tool, answer: object) -> bool:
+    if inspect.iscoroutine(answer):  # It would count as true for every run.
+        answer.close()
+        raise SetupError(
+            f"`when` of the tool {tool.name!r} is async. Make it a plain function, or decide in a Toolset."
+        )
+    return bool(answer)
+
+
+def _opening(toolset: Toolset, run: RunContext) -> AbstractAsyncContextManager[Any]:
+    opening: object = toolset.open(run)
+    if isinstance(opening, AbstractAsyncContextManager):
+        return opening
+    if inspect.iscoroutine(opening):
+        opening.close()
+    raise SetupError(
+        f"{type(toolset).__name__}.open must be an async context manager. Write it as an `async def` that yields the "
+        "tools, under @contextlib.asynccontextmanager."
+    )
+
+
 @asynccontextmanager
 async def open_tools(
     run: RunContext, own: Mapping[str, Tool], toolsets: Sequence[Toolset], reserved: Sequence[str]
@@ -84,12 +121,18 @@ async def open_tools(
     async with AsyncExitStack() as stack:
         opened, found = [], []
         for toolset in toolsets:
-            given = await stack.enter_async_context(toolset.open(run))
+            given = await stack.enter_async_context(_opening(toolset, run))
             opened.append(one := given if isinstance(given, OpenToolset) else OpenToolset(given))
             found += [(it if it.server else replace(it, server=toolset.name, key=it.name), one) for it in one.tools]
         tools = name_tools([*own.values(), *(tool for tool, _ in found)], reserved) if found else own
         owners = dict(zip(list(tools)[len(own) :], (owner for _, owner in found), strict=True))
-        yield ToolRegistry(tools, owners, opened)
+        try:
+            yield ToolRegistry(tools, owners, opened)
+        except BaseException as error:
+            # A toolset that catches what stopped the run must not leave the run without an ending.
+            was_caught = await stack.__aexit__(type(error), error, error.__traceback__)
+            if not (was_caught and run.recorder and run.recorder.state.ended):
+                raise
 
 
 def name_tools(tools: Sequence[Tool], reserved: Sequence[str] = ()) -> dict[str, Tool]:
