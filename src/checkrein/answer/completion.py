@@ -66,10 +66,14 @@ class Routing(Options):
 
 
 class Confidence(Options):
+    """How sure the model must say that it is, and what happens if it is less sure."""
+
     threshold: Share = 0.7
     """The lowest confidence that passes. With routing, it is only what the model is told to aim for."""
     on_low: Annotated[OnLow, shorthand("action", OnLow)] = Field(default_factory=OnLow)
+    """What a confidence below the threshold leads to."""
     routing: Routing | None = None
+    """An action for each of three bands of confidence, in place of one threshold."""
 
     @model_validator(mode="after")
     def _one_way_to_decide(self) -> Self:
@@ -111,9 +115,13 @@ class Completion(Options):
     mode: Annotated[Literal["explicit", "natural", "pattern"], AnyCase] = "explicit"
     """explicit: the model calls `complete`. natural: it stops calling tools. pattern: its text also matches."""
     patterns: tuple[Annotated[EndPattern, shorthand("value", EndPattern)], ...] = ()
+    """In the mode `pattern`, the answer must match one of these."""
     confidence: Confidence | None = None
+    """How sure the model must say that it is."""
     signal: Signal = Field(default_factory=Signal)
+    """The finishing tool's name and fields."""
     instruction: Instruction = Field(default_factory=Instruction)
+    """The tone and language in which the model is told how to finish."""
 
     @model_validator(mode="after")
     def _patterns_go_with_their_mode(self) -> Self:
@@ -123,6 +131,7 @@ class Completion(Options):
 
     @property
     def grading(self) -> Confidence:
+        """`confidence`, or its defaults if it is not set."""
         return self.confidence or Confidence()
 
     def grade(self, text: str, *, signalled: bool, confidence: float | None) -> Grade:

@@ -23,13 +23,16 @@ class Guardrail(Options):
     message: str | None = None
     """Replaces the reason that is given for a failure."""
     on_failure: Annotated[OnFailure, AnyCase] = "retry"
+    """Whether a failure goes back to the model, asks for a person, or fails the run."""
 
     @property
     def kind(self) -> str:
+        """Its `type`."""
         return str(getattr(self, "type"))  # noqa: B009
 
     @property
     def name(self) -> str:
+        """Its `id`, or else its type."""
         return self.id or self.kind
 
 
@@ -37,10 +40,15 @@ class Length(Guardrail):
     """Bounds, inclusive, on words (split at whitespace) and characters."""
 
     type: Annotated[Literal["length"], AnyCase] = "length"
+    """Which kind of guardrail it is, in a dict or an agent file."""
     min_words: Count = None
+    """The fewest words."""
     max_words: Count = None
+    """The most words."""
     min_chars: Count = None
+    """The fewest characters."""
     max_chars: Count = None
+    """The most characters."""
 
     def _bounds(self) -> list[tuple[str, int | None, int | None]]:
         return [("words", self.min_words, self.max_words), ("characters", self.min_chars, self.max_chars)]
@@ -54,6 +62,7 @@ class Length(Guardrail):
         return self
 
     def check(self, text: str) -> str | None:
+        """Why the text fails; None if it passes."""
         words = len(text.split()) if (self.min_words, self.max_words) != (None, None) else 0
         for (unit, least, most), count in zip(self._bounds(), (words, len(text)), strict=True):
             if least is not None and count < least:
@@ -68,10 +77,14 @@ class Regex(Guardrail):
 
     main_setting = "pattern"
     type: Annotated[Literal["regex"], AnyCase] = "regex"
+    """Which kind of guardrail it is, in a dict or an agent file."""
     pattern: RegularExpression = Field(kw_only=False)
+    """An RE2 pattern. It may match anywhere in the answer."""
     negate: bool = False
+    """Fail an answer that matches, in place of one that does not."""
 
     def check(self, text: str) -> str | None:
+        """Why the text fails; None if it passes."""
         if (compile_pattern(self.pattern).search(text) is not None) != self.negate:
             return None
         return f"The answer must {'not ' if self.negate else ''}match the regular expression {self.pattern}"
@@ -82,7 +95,9 @@ class Schema(Guardrail):
 
     main_setting = "json_schema"
     type: Annotated[Literal["schema"], AnyCase] = "schema"
+    """Which kind of guardrail it is, in a dict or an agent file."""
     json_schema: dict[str, Any] = Field(kw_only=False)
+    """The JSON Schema that the answer must fit."""
     _checker: JsonSchema = PrivateAttr()
 
     @model_validator(mode="after")
@@ -95,6 +110,7 @@ class Schema(Guardrail):
         return self
 
     def check(self, text: str) -> str | None:
+        """Why the text fails; None if it passes."""
         try:
             problems = self._checker.problems(parse_json(text))
         except ValueError as error:
@@ -107,9 +123,11 @@ class Judge(Guardrail):
 
     main_setting = "judge_prompt"
     type: Annotated[Literal["llm", "judge"], AnyCase] = "llm"
+    """Which kind of guardrail it is, in a dict or an agent file."""
     judge_prompt: Annotated[str, Field(pattern=r"\S")] = Field(kw_only=False)
     """What a good answer is."""
     pass_pattern: RegularExpression = "^PASS"
+    """An RE2 pattern that the judge's reply matches if the answer passes."""
     model: str | SkipJsonSchema[Any] = None
     """By default, the agent's."""
     max_tokens: Annotated[int, Field(ge=1)] | None = None
@@ -127,12 +145,15 @@ class Check(Guardrail):
 
     main_setting = "function"
     type: Literal["check"] = "check"
+    """Which kind of guardrail it is, in a dict or an agent file."""
     function: Callable[[str], Any] = Field(kw_only=False)
+    """Gets the answer's text."""
     timeout: Seconds | None = 30
     """In seconds. None is no limit."""
 
     @property
     def name(self) -> str:
+        """Its `id`, or else the function's name."""
         return self.id or getattr(self.function, "__name__", "check")
 
 
@@ -177,6 +198,7 @@ class Verdict(Struct, frozen=True):
 
     @property
     def passed(self) -> bool:
+        """Whether every guardrail passed."""
         return self.action == "pass"
 
     def __bool__(self) -> bool:
@@ -184,6 +206,7 @@ class Verdict(Struct, frozen=True):
 
     @property
     def reasons(self) -> str:
+        """The failures, one on each line."""
         return "\n".join(f"- {failure.id}: {failure.message}" for failure in self.failures)
 
 

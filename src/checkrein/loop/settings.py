@@ -56,6 +56,7 @@ class Limits(Options):
     on_limit_reached: Annotated[OnLimitReached, shorthand("action", OnLimitReached)] = Field(
         default_factory=OnLimitReached
     )
+    """How a run ends when it meets a limit."""
 
 
 def _one_or_many(given: Any) -> Any:

@@ -14,6 +14,7 @@ class Network(Options):
     """How long a model request may take, in seconds, and how often it is repeated. A time of None is no limit."""
 
     connect_timeout: Seconds | None = 10
+    """The longest wait for a connection."""
     idle_timeout: Seconds | None = 300
     """The longest silence. A reasoning model can say nothing for minutes."""
     total_timeout: Seconds | None = 1800

@@ -18,6 +18,8 @@ _TIMES = ("observed_at", "retrieved_at")
 
 @dataclass(frozen=True, kw_only=True)
 class Observation:
+    """What one probe, or one report, found out about an endpoint."""
+
     endpoint: str
     """The URL that was observed, without credentials or query."""
     source: Literal["guild", "local"]
@@ -50,14 +52,17 @@ class Observation:
 
     @property
     def verdict(self) -> Verdict | None:
+        """What the checks add up to; None unless the status is `observed`."""
         return verdict_of(self.checks) if self.status == "observed" else None
 
     @property
     def failed(self) -> tuple[str, ...]:
+        """The names of the checks that failed."""
         return named(self.checks, "failed")
 
     @property
     def unknowns(self) -> tuple[str, ...]:
+        """The names of the checks whose result is unknown."""
         return named(self.checks, "unknown")
 
     @property
@@ -100,6 +105,7 @@ class Observation:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any], *, check_digest: bool = True) -> Self:
+        """Rebuild an observation from `to_data`. Raises `ValueError` if its body no longer matches its digest."""
         values = {kept.name: data[kept.name] for kept in fields(cls) if kept.name in data}
         values |= {name: datetime.fromisoformat(data[name]) for name in _TIMES}
         values["checks"] = tuple(Check(**check) for check in data["checks"])

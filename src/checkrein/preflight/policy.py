@@ -61,6 +61,7 @@ class PreflightPolicy(BaseModel):
         return cls(tolerated_unknowns=frozenset(CHECK_NAMES) - BLOCKING)
 
     def decide(self, observation: Observation) -> Decision:
+        """Whether this policy allows the endpoint, with every reason if it does not."""
         if observation.status != "observed":
             text = f"the observation is {observation.status}: {observation.problem}"
             return Decision((Reason(None, text),))

@@ -42,6 +42,7 @@ class Preflight(Options):
     ttl_seconds: Annotated[Number, Field(ge=0, le=60)] = 10
     """How long an observation is used. 0 observes at every step and every call."""
     timeout_seconds: Annotated[Number, Field(ge=0.001, le=30)] = 5
+    """The longest that one observation may take."""
     policy: Annotated[PreflightPolicy, BeforeValidator(_policy)] = Field(
         default_factory=PreflightPolicy.working_endpoint
     )

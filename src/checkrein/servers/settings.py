@@ -39,13 +39,17 @@ def marked_secrets(values: Iterable[str]) -> list[str]:
 
 class ServerSettings(Options):
     url: HttpUrl | None = None
+    """Where the server is."""
     headers: dict[str, MaybeSecret] = Field(default_factory=dict)
+    """Headers to send with each request."""
     auth: SkipJsonSchema[Any] = None
+    """What signs each request, such as a bearer token or a function that gives one."""
     timeout: Seconds | None = 300
     """The longest that one call may take, in seconds. None is no limit."""
     start_timeout: Seconds | None = 60
     """The longest that starting or connecting may take, in seconds. None is no limit."""
     name: SkipJsonSchema[str | None] = None
+    """What events, errors and the lock file call the server."""
 
     @field_validator("headers")
     @classmethod
@@ -70,6 +74,7 @@ class ServerSettings(Options):
         return self.name or urlsplit(self.url or "").hostname or ""
 
     def secrets(self) -> list[str]:
+        """The values in these settings that must be redacted."""
         token = [self.auth] if isinstance(self.auth, str) else []
         return [
             *header_secrets(unmarked(self.headers)),

@@ -26,6 +26,7 @@ Status = Literal[
     "paused",
     "cancelled",
 ]
+"""How a run ended."""
 Limit = Literal["turns", "requests", "tokens", "cost", "duration"]
 RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person", "cut_off"]
 WaitKind = Literal["approval", "question", "answer", "unknown", "sub_agent"]
@@ -39,9 +40,11 @@ class Event(Struct, frozen=True, tag=True):
     """The base of every event. In JSON, `type` holds the class name."""
 
     def to_json(self) -> str:
+        """The event as JSON."""
         return msgspec.json.encode(self).decode()
 
     def to_dict(self) -> dict[str, Any]:
+        """The event as plain data, ready for JSON."""
         return msgspec.json.decode(self.to_json(), type=dict[str, Any])
 
 
@@ -84,6 +87,8 @@ class Predecessor(Struct, frozen=True):
 
 
 class RunStarted(Recorded, frozen=True):
+    """The first event of a run: its prompt, its model and whom it is for."""
+
     run_id: str
     model: str
     prompt: Message
@@ -140,6 +145,8 @@ class ModelRequested(Recorded, frozen=True):
 
 
 class ModelResponded(Recorded, frozen=True):
+    """A whole reply has arrived, with its usage and cost."""
+
     message: Message
     finish: Finish
     usage: Usage
@@ -153,14 +160,17 @@ class ModelResponded(Recorded, frozen=True):
 
     @property
     def text(self) -> str:
+        """The reply's text."""
         return self.message.text
 
     @property
     def thinking(self) -> str:
+        """The reply's reasoning."""
         return self.message.thinking
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that the reply asks for."""
         return self.message.tool_calls
 
 
@@ -256,6 +266,8 @@ class ApprovalRequested(Recorded, frozen=True):
 
 
 class ApprovalDecided(Recorded, frozen=True):
+    """A person has approved or denied a call or an escalated answer."""
+
     call_id: str
     approved: bool
     note: str = ""
@@ -270,6 +282,8 @@ class QuestionAsked(Recorded, frozen=True):
 
 
 class QuestionAnswered(Recorded, frozen=True):
+    """A person has answered a question. `answer` is None if there was no reply."""
+
     call_id: str
     answer: str | None
 
@@ -295,16 +309,22 @@ class SecretRedacted(Recorded, frozen=True):
 
 
 class Logged(Recorded, frozen=True):
+    """The model called the built-in `log`."""
+
     level: str
     message: str
 
 
 class Emitted(Recorded, frozen=True):
+    """The model called the built-in `emit`."""
+
     name: str
     payload: Any = None
 
 
 class AssertionFailed(Recorded, frozen=True):
+    """The model called the built-in `assert` with a false condition, so the run fails."""
+
     message: str
 
 
@@ -323,11 +343,15 @@ class ContextShrunk(Recorded, frozen=True):
 
 
 class GuardrailPassed(Recorded, frozen=True):
+    """An answer passed one guardrail."""
+
     id: str
     kind: str
 
 
 class GuardrailFailed(Recorded, frozen=True):
+    """An answer failed one guardrail."""
+
     id: str
     kind: str
     message: str
@@ -335,6 +359,8 @@ class GuardrailFailed(Recorded, frozen=True):
 
 
 class GuardrailEscalation(Recorded, frozen=True):
+    """An answer failed a guardrail that asks for a person."""
+
     id: str
     kind: str
     message: str
@@ -348,6 +374,8 @@ class AnswerRejected(Recorded, frozen=True):
 
 
 class LimitReached(Recorded, frozen=True):
+    """The run met one of its limits, and stops."""
+
     limit: Limit
     reason: str
     action: str
@@ -361,6 +389,8 @@ class SubAgentEvent(Recorded, frozen=True):
 
 
 class RunEnded(Recorded, frozen=True):
+    """The last recorded event of a run, unless it is resumed."""
+
     status: Status
     reason: str = ""
     answer: str | None = None

@@ -49,11 +49,13 @@ class Media(_Part, tag="media", frozen=True):
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Media:
+        """Read a file. Its name gives the MIME type."""
         file = Path(path)
         return cls(read_limited(file, LARGEST_INPUT), _mime_type(file.name), file.name)
 
     @classmethod
     def from_url(cls, url: str, mime_type: str | None = None) -> Media:
+        """Media that the provider is to fetch. By default, the URL's path gives the MIME type."""
         return cls(b"", mime_type or _mime_type(urlsplit(url).path), url=url)
 
     def __repr__(self) -> str:
@@ -69,6 +71,8 @@ def _mime_type(name: str) -> str:
 
 
 class ToolCall(_Part, tag="tool_call", frozen=True):
+    """A call that the model asks for."""
+
     id: str
     """Ours. A provider's own id may be empty or repeat, so nothing is keyed on it."""
     name: str
@@ -101,22 +105,27 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
 
     @property
     def text(self) -> str:
+        """All of its text, tool results included."""
         return "".join([part.text for part in self.content if isinstance(part, Text | ToolResult)])
 
     @property
     def answer(self) -> str:
+        """Its text without the parts that the provider marks as remarks, unless it has no others."""
         return "".join([part.text for part in self.content if isinstance(part, Text) and not part.aside]) or self.text
 
     @property
     def thinking(self) -> str:
+        """All of its reasoning."""
         return "".join([part.text for part in self.content if isinstance(part, Thinking)])
 
     @property
     def tool_calls(self) -> list[ToolCall]:
+        """The calls that it asks for."""
         return [part for part in self.content if isinstance(part, ToolCall)]
 
     @property
     def tool_results(self) -> list[ToolResult]:
+        """The results that it holds."""
         return [part for part in self.content if isinstance(part, ToolResult)]
 
 
@@ -142,6 +151,7 @@ class Usage(Struct, frozen=True):
 
     @property
     def total_tokens(self) -> int:
+        """Input plus output."""
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: Usage) -> Usage:

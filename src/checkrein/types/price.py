@@ -13,7 +13,9 @@ class Price(Options):
     """US dollars per million tokens."""
 
     input: Rate
+    """Input that is not read from or written to the provider's cache."""
     output: Rate
+    """Output, reasoning included."""
     cached_input: Rate | None = None
     """Input read from the provider's cache. Defaults to `input`."""
     cache_write: Rate | None = None

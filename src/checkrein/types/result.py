@@ -37,6 +37,7 @@ class Wait(Struct, frozen=True):
 
     @property
     def needs(self) -> str:
+        """Which calls answer it, in words."""
         return "resolve" if self.kind == "unknown" else "approve or deny"
 
 
@@ -69,6 +70,7 @@ class Result(Generic[OutputT]):
 
     @property
     def ok(self) -> bool:
+        """Whether the run ended with an answer that was accepted."""
         return self.status in OK_STATUSES
 
     @property
@@ -86,6 +88,7 @@ class Result(Generic[OutputT]):
         return dump_history(self._messages)
 
     def to_json(self) -> str:
+        """The result as JSON. `output` is null unless the run is ok."""
         fields = {name: getattr(self, name) for name in _JSON_FIELDS}
         try:
             output = pydantic_core.to_jsonable_python(self._output, serialize_unknown=True) if self.ok else None
@@ -95,6 +98,7 @@ class Result(Generic[OutputT]):
         return msgspec.json.encode({**fields, "evidence": evidence, "output": output}).decode()
 
     def to_dict(self) -> dict[str, Any]:
+        """`to_json`, as plain data."""
         return msgspec.json.decode(self.to_json(), type=dict[str, Any])
 
     def __repr__(self) -> str:
@@ -111,4 +115,5 @@ class RunFinished(Event, frozen=True):
     result: Result[Any]
 
     def to_json(self) -> str:
+        """The event as JSON, with the whole result."""
         return f'{{"type":"RunFinished","result":{self.result.to_json()}}}'

@@ -24,6 +24,7 @@ class OAuth(Options):
     client_id: str | None = None
     """A client that is registered with `issuer`."""
     client_secret: str | None = Field(default=None, repr=False)
+    """The secret of `client_id`."""
     private_key: str | None = Field(default=None, repr=False)
     """A PEM key that signs for the client, in place of a secret."""
     algorithm: Literal["RS256", "PS256", "ES256", "ES384", "EdDSA"] = "RS256"

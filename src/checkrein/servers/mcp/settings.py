@@ -55,6 +55,7 @@ class MCPSettings(ServerSettings):
     env: dict[str, MaybeSecret] = Field(default_factory=dict)
     """Variables for the command. It inherits only a few basic ones, such as PATH and HOME."""
     cwd: Path | None = None
+    """The folder that the command starts in."""
     oauth: Annotated[OAuth | None, BeforeValidator(lambda given: given, OAuth | Literal[True] | None)] = None
     """How to log in. With this, even as `true`, the server is never used without a login."""
     shared: bool = False
@@ -93,6 +94,7 @@ class MCPSettings(ServerSettings):
 
     @property
     def how_to_log_in(self) -> str:
+        """The way to log in to this server, in words for an error."""
         if self._file:
             return f"run `checkrein login {shlex.join([str(self._file), self.label])}`"
         if self.url and self.url == without_secrets(self.url) and not (self.oauth and self.oauth.model_fields_set):
@@ -127,6 +129,7 @@ class MCPSettings(ServerSettings):
 
     @property
     def label(self) -> str:
+        """A short name for the server, from its URL or its command."""
         if self.name or self.url:
             return super().label
         words = [Path(word).name for word in self.command or ()]
