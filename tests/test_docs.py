@@ -54,6 +54,12 @@ def test_a_python_block_runs(code):
     run(sys.executable, "-c", code)
 
 
+def test_each_example_of_an_extension_is_under_thirty_lines():
+    lengths = {it.id: it.values[0].count("\n") for it in blocks("python") if it.id.startswith("extending-")}
+    assert lengths
+    assert {name: lines for name, lines in lengths.items() if lines >= 30} == {}
+
+
 @pytest.mark.cluster
 def test_the_cluster_pages_program_and_commands_work(postgres, tmp_path, monkeypatch):
     (code,), (commands,) = (next(it for it in blocks(kind) if it.id == "cluster-1").values for kind in ("python", "sh"))
