@@ -18,7 +18,7 @@ def test_the_demo_runs_from_a_wheel_built_from_the_sdist(tmp_path):
     site = tmp_path / "site"
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(site)
-        assert {"checkrein/py.typed", "checkrein/files/agent.schema.json", "checkrein/demo/shop.py"} <= set(
+        assert {"checkrein/py.typed", "checkrein/config/agent.schema.json", "checkrein/cli/demo/shop.py"} <= set(
             wheel.namelist()
         )
     # The working folder comes first on the path, here and for the demo's server.

@@ -67,6 +67,7 @@ from .types.events import ModelRequested as ModelRequested
 from .types.events import ModelResponded as ModelResponded
 from .types.events import QuestionAnswered as QuestionAnswered
 from .types.events import QuestionAsked as QuestionAsked
+from .types.events import RemoteContextChanged as RemoteContextChanged
 from .types.events import RemoteTaskStarted as RemoteTaskStarted
 from .types.events import RequestFailed as RequestFailed
 from .types.events import RequestPrepared as RequestPrepared
@@ -85,7 +86,10 @@ from .types.events import ToolStarted as ToolStarted
 from .types.events import ToolWithheld as ToolWithheld
 from .types.messages import Media as Media
 from .types.messages import Message as Message
+from .types.messages import Text as Text
+from .types.messages import Thinking as Thinking
 from .types.messages import ToolCall as ToolCall
+from .types.messages import ToolResult as ToolResult
 from .types.messages import Usage as Usage
 from .types.price import Price as Price
 from .types.result import Result as Result

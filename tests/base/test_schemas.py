@@ -21,7 +21,7 @@ def test_a_mistake_among_thousands_of_references_is_named(draft):
 @pytest.mark.parametrize("keyword", ["MaxLength", "maxlength", "max_length"])
 def test_a_keyword_in_another_letter_case_is_refused_but_such_a_name_or_value_is_not(keyword):
     schema = {"type": "object", "properties": {"a": {"anyOf": [{keyword: 1}]}}}
-    for use in (checkrein.JsonSchema, lambda it: Agent("mock", output=it)):
+    for use in (checkrein.Schema, lambda it: Agent("mock", output=it)):
         with pytest.raises(SetupError, match=f"{keyword}.*Write 'maxLength'"):
             use(schema)
         use({"type": "object", "properties": {keyword: {"const": {keyword: 1}}}})

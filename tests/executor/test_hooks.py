@@ -5,7 +5,7 @@ import dataclasses
 
 import pytest
 
-from checkrein import Agent, Hooks, Mock, ReplayMismatch, SetupError, TextDelta, ToolError, tool
+from checkrein import Agent, Hooks, Message, Mock, ReplayMismatch, SetupError, Text, TextDelta, ToolError, tool
 from tests.support.calling import finished, make_calls
 from tests.support.journals import everything_in
 from tests.support.wire import agent_on, results_in, says
@@ -177,3 +177,20 @@ async def test_a_sub_agent_has_its_own_hooks_and_a_spawned_copy_has_its_parents(
     await Agent(Mock(script), tools=[child, "spawn_agent"], hooks=noting(above := [])).run("Go.", run_id="top")
     assert below == [(name, "top/call_1") for name in ONE_CALL]
     assert {run_id for _, run_id in above} == {"top", "top/call_2"}
+
+
+async def test_a_hook_that_forbids_calls_is_obeyed_even_if_the_model_calls(add):
+    forbid = hooks(before_request=lambda run, request: setattr(request, "tool_choice", "none"))
+    (call,) = await make_calls([add], ADD, hooks=forbid)
+    assert (call.outcome, add.calls) == ("not_run", [])
+
+
+async def test_a_hook_may_add_a_message_and_one_that_is_not_made_of_parts_is_refused():
+    def remind(run, request):
+        request.messages = [*request.messages, run.deps]
+
+    agent = Agent("mock", hooks=hooks(before_request=remind))
+    assert (await agent.run("Go.", deps=Message("user", (Text("Hi."),)))).output == "Mock reply to: Hi."
+    for wrong in (Message("user", "Hi."), {"role": "user", "content": "Hi."}):
+        with pytest.raises(SetupError, match="made of parts"):
+            await agent.run("Go.", deps=wrong)

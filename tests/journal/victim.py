@@ -8,8 +8,7 @@ import signal
 from dataclasses import dataclass
 from pathlib import Path
 
-import checkrein.tools.a2a.connection
-
+import checkrein.servers.a2a.connection
 import checkrein.servers.mcp.connection  # noqa: F401  (loaded once, before the processes fork)
 from checkrein import A2A, MCP, Agent, JournalError, Mock, RunBusy
 from checkrein.types.events import Recorded

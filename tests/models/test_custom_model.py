@@ -168,3 +168,19 @@ async def test_a_model_that_is_written_wrongly_is_refused():
         await Agent(Model()).run("Go.")
     with pytest.raises(SetupError, match="Give them to Adder"):
         Agent(Adder(), api_key="a-key-of-some-length")
+
+
+async def test_a_model_that_hangs_meets_the_total_timeout():
+    async def respond(request, reply):
+        await asyncio.Event().wait()
+
+    with pytest.raises(ProviderError, match="total_timeout"):
+        await Agent(model(respond), network={"total_timeout": 0.01}).run("Go.")
+
+
+async def test_an_answer_that_is_returned_is_refused_with_the_fix():
+    async def respond(request, reply):
+        return "Hello"
+
+    with pytest.raises(SetupError, match="add_text"):
+        await Agent(model(respond)).run("Go.")

@@ -167,7 +167,7 @@ async def test_claude_behind_openrouter_gets_cache_marks(model, settings, marked
     ("model", "uncapped"),
     [
         *((model, True) for model in ("xai", "openai-compatible/x-ai/grok-4.3", "openai-compatible/qwen3.5-plus")),
-        *((model, False) for model in ("xai/grok-4.20-non-reasoning", "openai", "ollama/qwen3", "mock")),
+        *((model, False) for model in ("xai/grok-4.20-non-reasoning", "openai", "ollama/qwen3")),
     ],
 )
 def test_a_model_says_how_much_reasoning_it_can_bill_beyond_its_cap(model, uncapped):

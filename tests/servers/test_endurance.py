@@ -10,7 +10,7 @@ CAPPED = """
 import json, resource, sys
 resource.setrlimit(resource.RLIMIT_AS, (1200 * 2**20,) * 2)
 from checkrein import A2A, MCP, Agent, Mock, ToolFinished
-from checkrein.tools.mcp import session
+from checkrein.servers.mcp import session
 session.MOST_UNASKED = 1000  # The SDK takes some seconds over the real number.
 for line in sys.stdin:
     kind, target, name, arguments, seconds = json.loads(line)

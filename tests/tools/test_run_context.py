@@ -92,3 +92,12 @@ def test_a_test_can_build_one_and_its_context_is_read_only():
     assert (whose(run), Deps.token in repr(run)) == ("north 7", False)
     with pytest.raises(TypeError):
         run.context["customer"] = 8
+
+
+@pytest.mark.parametrize(
+    ("given", "own", "seen"), [("run", "own", "run"), (None, "own", "own"), (None, None, "parent")]
+)
+async def test_a_sub_agent_has_the_runs_deps_or_else_its_own_or_else_its_parents(given, own, seen):
+    child = Agent(Mock(SCRIPT), name="child", tools=[whose], deps=own and Deps(own))
+    parent = Agent(Mock([Mock.call("child", prompt="Go."), SCRIPT[1]]), tools=[child], deps=Deps("parent"))
+    assert f"{seen} None" in (await parent.run("Go.", deps=given and Deps(given))).output

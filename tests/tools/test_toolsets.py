@@ -233,3 +233,20 @@ async def test_when_offers_a_tool_to_some_runs_and_an_async_one_is_refused():
 def test_a_tool_with_a_wrong_schema_or_no_function_is_refused(schema, function):
     with pytest.raises(SetupError, match="'find'"):
         Tool("find", "", schema, function)
+
+
+async def test_a_check_that_returns_false_refuses_the_call(add):
+    class Guarded(OpenToolset):
+        async def check(self, run, tool):
+            return False
+
+    (call,) = await make_calls([Giving(Guarded([add]))], Mock.call("add", a=1, b=2))
+    assert (call.outcome, add.calls) == ("not_run", [])
+
+
+@pytest.mark.parametrize(
+    ("given", "advice"), [(Undecorated, "an instance"), (tool(Orders(), ask=True), "options itself")]
+)
+def test_a_toolset_that_is_given_wrongly_is_refused_with_the_fix(given, advice):
+    with pytest.raises(SetupError, match=advice):
+        Agent("mock", tools=[given])

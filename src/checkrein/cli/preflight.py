@@ -10,9 +10,9 @@ from .._base.secrets import Secrets
 from .._base.text import escape_controls, json_for_stdout
 from ..preflight import PreflightPolicy
 from ..servers.a2a.settings import A2A
+from ..servers.build import name_servers
 from ..servers.gate import Finding, Gate, Preflight
 from ..servers.mcp.settings import MCP
-from ..servers.server import Server
 
 
 def probe(
@@ -35,7 +35,7 @@ def probe(
     kinds = ["mcp"] if guild else [protocol] if protocol else ["a2a"] if keys else list(described)
     secrets = Secrets(described["mcp"].secrets())
     gate = Gate(Preflight(**settings, **{"policy": PreflightPolicy()} if strict else {}))  # type: ignore[arg-type]
-    tries = [gate.examine([Server(described[kind], kind, secrets)]) for kind in kinds]
+    tries = [gate.examine(name_servers([described[kind]], secrets)) for kind in kinds]
     found = max((findings[0] for findings in run_blocking(gather_or_cancel(tries))), key=_closeness)
     print(secrets.redact(_as_json(found, guild=guild) if as_json else _as_table(found, guild=guild)))
     return 0 if found.decision else 1

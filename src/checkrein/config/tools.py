@@ -51,6 +51,10 @@ class SortedTools:
             self.toolsets.append(given)
         elif isinstance(given, Tool):
             self.local.append(given)
+        elif isinstance(target, Tool | Toolset):
+            raise SetupError("tool() is for functions. A Tool takes its options itself, as do the tools of a Toolset.")
+        elif isinstance(target, type) and issubclass(target, Toolset):
+            raise SetupError(f"{target.__name__} is a class. Give an instance, as in tools=[{target.__name__}()].")
         elif hasattr(type(target), "_as_sub_agent"):  # `Agent` is in the layer above.
             config = cast(Any, target)._as_sub_agent()
             named: dict[str, Any] = {"name": config.settings.name, "description": config.settings.description}

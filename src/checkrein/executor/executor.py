@@ -144,6 +144,8 @@ class Executor:
             raise _Denied(f"The tool is withheld. {reason}")
         if "before_request" in self._hooks and self._state.prepared:
             tools = {it.name: tools[it.name] for it in self._state.prepared.tools if it.name in tools}
+            if self._state.prepared.settings["tool_choice"] == "none":
+                tools = {}
         if not (self._allows_calls and tools):
             raise _Denied("No tool may be called. Answer in text.")
         if call.name not in tools:
@@ -183,7 +185,7 @@ class Executor:
         except Exception as error:
             log.exception("The toolset of the tool %s could not check it.", tool.name)
             objection = f"Its check raised {type(error).__name__}."
-        if objection:
+        if objection is not None:  # Only None allows: a check that returns False means to refuse.
             raise _Denied(f"The tool is withheld. {objection}")
 
     def _why_approval_is_needed(self, tool: Tool, call: ToolCall) -> str | None:
@@ -231,7 +233,7 @@ class Executor:
         for hook in self._hooks.get("after_call", ()):
             try:
                 if (text := await hook(current_run.get(), copy.deepcopy(call), output.text)) is not None:
-                    output = output._replace(text=as_output(text).text)
+                    output = output._replace(text=as_output(text, call.name).text)
             except Exception as error:  # The hook may have been meant to hide something, but the call stands.
                 log.exception("An after_call hook raised for the tool %s.", call.name)
                 said = error if isinstance(error, ToolError) else f"A hook raised {type(error).__name__}."

@@ -62,11 +62,15 @@ class HookChain(dict[str, list[Callable[..., Awaitable[Any]]]]):
 
 
 async def _before_request(hook: Callable[..., Any], run: RunContext, request: Request) -> None:
-    settings = request.settings
+    settings, messages = request.settings, request.messages
     if (returned := await call_user_code(hook, run, request)) is not None and returned is not request:
         raise SetupError(f"before_request returned a {type(returned).__name__}. Set the fields of its `request`.")
     if request.settings is not settings:  # Providers read the agent's own, so the change would be ignored.
         raise SetupError("before_request cannot change request.settings. Use agent.replace(...) for other settings.")
+    if request.messages is not messages:
+        request.messages = tuple(request.messages)
+        if not all(isinstance(it, Message) and not isinstance(it.content, str) for it in request.messages):
+            raise SetupError("request.messages holds Messages, each made of parts: Message('user', (Text('Hi.'),)).")
 
 
 async def _after_response(hook: Callable[..., Any], run: RunContext, response: ModelResponded) -> None:

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
-from .._base.errors import ProviderError
+from .._base.errors import ProviderError, SetupError
 from .._base.secrets import Secrets, StreamRedactor
 from ..models.base import Request
 from ..models.reply import Kind, Reply
@@ -62,7 +62,7 @@ async def request_reply(run: Run) -> None:
     try:
         await run.caught_up()
         reply.may_be_billed = True
-        await run.model.respond(request, reply)
+        await _respond(run, request, reply)
     except asyncio.CancelledError:
         run.note(RequestFailed("The request was interrupted.", *_settle(run, requested, reply)))
         raise
@@ -83,6 +83,22 @@ async def request_reply(run: Run) -> None:
         spent = _settle(run, requested, reply)
         await run.record(ModelResponded(_without_secret_names(run, message), finish, *spent, size // 4, cut_in_call))
         await run.call_hooks("after_response", state.response)
+
+
+async def _respond(run: Run, request: Request, reply: Reply) -> None:
+    model = run.config.model
+    if model.keeps_timeouts:
+        await run.model.respond(request, reply)
+        return
+    try:
+        async with asyncio.timeout(run.config.settings.network.total_timeout) as deadline:
+            returned: object = await run.model.respond(request, reply)  # type: ignore[func-returns-value]
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        raise ProviderError("The reply took longer than network.total_timeout.") from None
+    if returned is not None and returned is not reply:
+        raise SetupError(f"{type(model).__name__}.respond returned its answer. Write it with reply.add_text(...).")
 
 
 def _without_secret_names(run: Run, message: Message) -> Message:

@@ -45,7 +45,9 @@ class Run(Recorder):
         super().__init__(run_id_or_new(run_id), config.secrets, parent)
         settings, tool = config.settings, config.output_tool.tool
         self.config = config
-        self.deps: Any = settings.deps if deps is None else deps
+        self._given_deps = deps
+        choices = (deps, settings.deps, parent.deps if parent else None)
+        self.deps: Any = next((it for it in choices if it is not None), None)
         self.approver: Approver = Approver(settings.on_approval, settings.on_prompt).under(
             parent.approver if parent else None
         )
@@ -69,7 +71,7 @@ class Run(Recorder):
 
     def child(self, config: AgentConfig, prompt: Prompt, name: str) -> "Run":
         """A sub-agent or a judge."""
-        return Run(config, prompt, f"{self.id}/{name}", deps=self.deps, parent=self)
+        return Run(config, prompt, f"{self.id}/{name}", deps=self._given_deps, parent=self)
 
     @contextmanager
     def current(self) -> Iterator[None]:

@@ -73,6 +73,8 @@ class Model:
     """What events and errors call it, by convention `provider/model`. It is part of a saved run's identity."""
     max_tokens: int | None = None
     """The cap on a request's output, unless the agent sets one."""
+    keeps_timeouts: bool = False
+    """It applies the agent's `network` timeouts itself. Otherwise the loop applies `total_timeout`."""
 
     async def respond(self, request: Request, reply: Reply) -> None:
         """Make one attempt, and write into `reply` as the answer arrives.

@@ -1,9 +1,7 @@
 """Reads any provider's error, from an HTTP reply or from inside a stream, and says what may be done about it."""
 
 import contextlib
-import email.utils
 import re
-import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +9,7 @@ import msgspec
 
 from .._base.errors import FailureKind, ProviderError
 from .._base.text import start_of
+from ..preflight.retry_after import retry_after
 
 _LONGEST_MESSAGE = 2000
 # Money or a daily quota is used up, which no wait within a run will clear.
@@ -58,7 +57,7 @@ def http_failure(status: int | None, headers: Mapping[str, str], body: bytes) ->
         words = f"HTTP {status}: The server redirects to {target}, and no redirect is followed. Check base_url."
         return ProviderError(words, status=status)
     error = read_failure(payload, status)
-    if (asked := _retry_after(headers)) is not None:
+    if (asked := retry_after(headers)) is not None:
         error.retry_after = asked
     if error.kind in ("transient", "permanent") and (advice := headers.get("x-should-retry")) in ("true", "false"):
         error.kind = "transient" if advice == "true" else "permanent"
@@ -121,16 +120,6 @@ def _kind(status: int | None, labels: str, message: str) -> FailureKind:
         return "permanent" if re.search(_PERMANENT_IN_STREAM, labels) else "transient"
     # 498 is Groq's status for a lack of capacity.
     return "transient" if status in (408, 409, 429, 498) or status >= 500 else "permanent"
-
-
-def _retry_after(headers: Mapping[str, str]) -> float | None:
-    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
-        with contextlib.suppress(KeyError, ValueError):
-            return max(0, float(headers[name]) * unit)
-    if date := email.utils.parsedate_tz(headers.get("retry-after")):
-        with contextlib.suppress(ValueError, OverflowError):
-            return max(0, email.utils.mktime_tz(date) - time.time())
-    return None
 
 
 def _retry_info(details: Any) -> float | None:

@@ -43,6 +43,8 @@ _PORTS_THAT_CUT = {urlsplit(row.base_url or "").port for row in PROVIDERS if row
 class HttpModel(Model):
     """A model of one of the providers in the table. `secrets` is told of each key that it comes to use."""
 
+    keeps_timeouts = True
+
     def __init__(
         self, model: str | None, settings: ModelSettings, client: Any = None, secrets: Secrets | None = None
     ) -> None:

@@ -1,15 +1,12 @@
 """Telling a failure that may pass from one that will not, and how long the server asks us to wait."""
 
-import email.utils
 import ssl
-import time
-from contextlib import suppress
 
 import httpx2
 
 from .causes import causes_of
+from .retry_after import retry_after
 
-_LONGEST_DELAY = 86_400.0  # A delay is recorded as JSON, which has no infinity.
 _NETWORK_FAULTS = (httpx2.NetworkError, httpx2.RemoteProtocolError, httpx2.ConnectTimeout)
 
 
@@ -27,12 +24,7 @@ def delay_asked_by(response: httpx2.Response) -> float | None:
     """The seconds in Retry-After, or 0 if there are none. None if the status is not one that may pass."""
     if response.status_code not in (408, 429) and (not response.is_server_error or response.status_code in (501, 505)):
         return None
-    written = response.headers.get("retry-after", "")
-    with suppress(ValueError, OverflowError):
-        date = email.utils.parsedate_tz(written)
-        seconds = email.utils.mktime_tz(date) - time.time() if date else float(written)
-        return min(max(0.0, seconds), _LONGEST_DELAY)
-    return 0.0
+    return retry_after(response.headers) or 0.0
 
 
 def delay_after(error: BaseException) -> float | None:

@@ -14,7 +14,6 @@ from .._base.concurrency import gather_or_cancel
 from .._base.errors import SetupError
 from .._base.options import Number, Options, setting_name
 from ..preflight import Decision, EndpointRefused, EvidenceCache, Observation, PreflightPolicy, Reason
-from .retries import Backoff
 from .server import Server
 
 
@@ -119,6 +118,8 @@ class Gate:
 
     async def examine_one(self, visit: Visit) -> list[Finding]:
         """A denial that may pass is tried again, with the server's own delay if it names one."""
+        from .retries import Backoff  # It loads an HTTP library, which an agent with no server does without.
+
         backoff = Backoff(visit.server.name)
         while True:
             findings = await self._examine(visit)

@@ -4,7 +4,7 @@ import inspect
 import logging
 import re
 import typing
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -12,13 +12,12 @@ from types import UnionType
 from typing import Any, Protocol
 
 from .._base.concurrency import call_user_code, in_thread
-from .._base.errors import SetupError, ToolError
+from .._base.errors import SetupError
 from .._base.json_schema import JsonSchema, refuse_miscased
 from .._base.portable_schema import portable_schema
-from ..types.messages import UNKNOWN_OUTCOME
 from ..types.tools import ToolOutput, ToolSpec
 from .context import RunContext, current_run
-from .outcomes import may_have_taken_effect
+from .outcomes import failure
 from .results import as_output
 
 log = logging.getLogger("checkrein")
@@ -150,15 +149,11 @@ async def call_function(
     kwargs |= dict.fromkeys(takes_run, current_run.get())
     try:
         value = await call_user_code(function, *args, **kwargs)
+        if isinstance(value, AsyncIterator):
+            value = [item async for item in value]
     except (Exception, SystemExit) as error:
-        if isinstance(error, ToolError):
-            said = str(error)
-        else:  # Its text may hold what the model must not see, such as another customer's row.
-            log.exception("The tool %s raised %s.", name, type(error).__name__)
-            said = f"The tool raised {type(error).__name__}."
-        if may_have_taken_effect(error):
-            return ToolOutput(f"{said}\n{UNKNOWN_OUTCOME}", "unknown")
-        return ToolOutput(said, "error")
-    if hasattr(type(value), "shape"):  # A large array or table would stall every other run.
-        return await in_thread(partial(as_output, value))
-    return as_output(value)
+        return failure(name, error)
+    # Converting a large array, a table or a lazy result would stall every other run.
+    if hasattr(type(value), "shape") or isinstance(value, Iterator):
+        return await in_thread(partial(as_output, value, name))
+    return as_output(value, name)

@@ -12,7 +12,7 @@ from .._base.annotations import for_pydantic
 from .._base.errors import SetupError
 from .._base.options import Options, Seconds
 from .._base.type_checker import InvalidValue, TypeChecker
-from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_function, run_parameters
+from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_function, layers, run_parameters
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
@@ -76,22 +76,16 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
     )
 
 
-def _layers(function: Any) -> list[Any]:
-    """The function and all that it binds or wraps, from the outside in."""
-    inner = function.func if isinstance(function, functools.partial) else getattr(function, "__wrapped__", None)
-    return [function] if inner is None else [function, *_layers(inner)]
-
-
 def _options_within(function: Any) -> dict[str, Any]:
     """Binding or decorating a tool must not take off its `ask`."""
-    nearest = next((layer for layer in _layers(function) if isinstance(layer, FunctionTool)), None)
+    nearest = next((layer for layer in layers(function) if isinstance(layer, FunctionTool)), None)
     return nearest.options.model_dump(exclude_unset=True) if nearest else {}
 
 
 def function_tool(given: Callable[..., Any]) -> Tool:
     wrapped = given if isinstance(given, FunctionTool) else tool(given)
     function, options = wrapped.function, wrapped.options
-    partials = [layer for layer in _layers(function) if isinstance(layer, functools.partial)]
+    partials = [layer for layer in layers(function) if isinstance(layer, functools.partial)]
     inner = partials[-1].func if partials else function  # A partial has no name or docstring to hand outwards.
     name = options.name or getattr(inner, "__name__", type(inner).__name__)
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
@@ -136,7 +130,7 @@ def _parameters(
     bound = {
         name for it in partials for name in [*it.keywords, *list(inspect.signature(it.func).parameters)[: len(it.args)]]
     }
-    inner = _layers(function)[-1]
+    inner = layers(function)[-1]
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
     parameters = []
     for parameter in inspect.signature(function).parameters.values():

@@ -25,7 +25,7 @@ class _Unfinished(Exception):
     """A lazy value, such as a generator or a cursor, raised before its end. Its error is the argument."""
 
 
-def as_output(value: Any, name: str = "that was called") -> ToolOutput:
+def as_output(value: Any, name: str) -> ToolOutput:
     """Never raises. A call that returned has worked, unless it left work to a lazy value and that work fails."""
     if isinstance(value, str):
         return ToolOutput(str.__str__(value))

@@ -27,6 +27,8 @@ class _Part(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, fo
 
 
 class Text(_Part, tag="text", frozen=True):
+    """A part of a message that is text."""
+
     text: str
     opaque: Opaque | None = None
     aside: bool = False
@@ -34,6 +36,8 @@ class Text(_Part, tag="text", frozen=True):
 
 
 class Thinking(_Part, tag="thinking", frozen=True):
+    """A part of a message that is the model's reasoning."""
+
     text: str
     opaque: Opaque | None = None
 
@@ -84,6 +88,8 @@ class ToolCall(_Part, tag="tool_call", frozen=True):
 
 
 class ToolResult(_Part, tag="tool_result", frozen=True):
+    """What came of a call, as the model is told."""
+
     call_id: str
     name: str
     text: str
