@@ -105,6 +105,8 @@ class Secrets:
                 recent.add(token)
 
     def _current(self) -> list[_Spelt]:
+        if not (self._recent or ((of_run := _run_tokens.get()) and of_run.tokens)):
+            return [self._lasting]
         tokens: dict[str, _Spelt] = {}
         for recent in filter(None, [*self._recent.values(), _run_tokens.get()]):
             tokens |= recent.tokens

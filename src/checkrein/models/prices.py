@@ -5,6 +5,7 @@ import ipaddress
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import cache
 from urllib.parse import urlsplit
 
@@ -89,7 +90,34 @@ def listed_pricing(model: str, price_list: str | None, url: str | None) -> Prici
         )
         return float(listed.calc_price(counts, provider, genai_request_timestamp=at).total_price)
 
-    return Pricing(cost_at, listed.context_window or LARGEST_CONTEXT, isinstance(listed.prices, list))
+    by_prices: dict[int, Callable[[Usage, datetime], float]] = {}
+
+    def quickly(usage: Usage, at: datetime) -> float:
+        if id(prices := listed.get_prices(at)) not in by_prices:  # The list keeps them, so an id is not used again.
+            has_tiers = not all(isinstance(rate, Decimal | None) for rate in vars(prices).values())
+            by_prices[id(prices)] = cost_at if has_tiers else _from_rates(cost_at, at)
+        return by_prices[id(prices)](usage, at)
+
+    return Pricing(quickly, listed.context_window or LARGEST_CONTEXT, isinstance(listed.prices, list))
+
+
+def _from_rates(listed: Callable[[Usage, datetime], float], then: datetime) -> Callable[[Usage, datetime], float]:
+    """Asking the list takes a fifth of a turn's CPU, so where rates are flat it is asked for each only once."""
+    per_request = listed(Usage(), then)
+
+    @cache
+    def rate(*counts: int) -> float:
+        return (listed(Usage(*(_MILLION * count for count in counts)), then) - per_request) / _MILLION
+
+    def cost_at(usage: Usage, at: datetime) -> float:
+        read, written = usage.cached_input_tokens, usage.cache_write_tokens
+        fresh = usage.input_tokens - read - written
+        if usage.audio_input_tokens or usage.image_output_tokens or usage.cache_write_1h_tokens or fresh < 0:
+            return listed(usage, at)
+        parts = ((fresh, (1,)), (usage.output_tokens, (0, 1)), (read, (1, 0, 1)), (written, (1, 0, 0, 1)))
+        return round(per_request + sum(tokens * rate(*kind) for tokens, kind in parts if tokens), 15)
+
+    return cost_at
 
 
 def _is_local(url: str) -> bool:
