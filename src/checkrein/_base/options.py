@@ -45,7 +45,6 @@ class Options(BaseModel):
         extra="forbid",
         defer_build=True,
         hide_input_in_errors=True,
-        use_attribute_docstrings=True,
         coerce_numbers_to_str=True,
     )
 

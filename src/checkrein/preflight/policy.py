@@ -46,7 +46,7 @@ class Decision:
 class PreflightPolicy(BaseModel):
     """What an observation must show before an endpoint is used. By default, every check must be proven."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     required_proven: Annotated[frozenset[CheckName], _ONE_OR_MANY, _SORTED] = BLOCKING
     """Checks that must be proven, whatever the other settings tolerate."""
