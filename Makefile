@@ -31,7 +31,7 @@ test-model: $(VENV)/.dev .cache/model.gguf $(LLAMA_SERVER)
 	LLAMA_SERVER=$(LLAMA_SERVER) $(BIN)/pytest -m model -v --durations=0 $(ARGS)
 
 test-soak: $(VENV)/.dev
-	SOAK_RUNS=10000 $(BIN)/pytest -s tests/endurance/test_load.py -k faults $(ARGS)
+	SOAK_RUNS=10000 $(BIN)/pytest -s tests/endurance/test_load.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -134,7 +134,7 @@ def test_a_variable_in_an_agent_file_is_secret_only_if_it_is_a_credential_or_is_
 
 
 def test_a_marked_value_that_is_too_short_to_redact_is_refused():
-    with pytest.raises(SetupError, match="secrets.*at least 8") as raised:
+    with pytest.raises(SetupError, match="secrets.*8 characters or more") as raised:
         Agent("mock", secrets=["1234"])
     assert "1234" not in str(raised.value)
 

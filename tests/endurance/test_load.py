@@ -36,7 +36,7 @@ def load(server):
 
 
 @pytest.mark.parametrize("extra", ["nothing", "journal", "sub-agent", "stdio", "http", "sessions"])
-def test_a_thousand_runs_at_once_get_their_own_answers_within_1024_open_files(extra, load, scripted, remotes, tmp_path):
+def test_a_crowd_of_runs_get_their_own_answers_with_an_open_file_each(extra, load, scripted, remotes, tmp_path):
     options = {
         "journal": {"journal": tmp_path / "journal.db"},
         "sub-agent": {"scenario": "delegates"},
@@ -44,7 +44,9 @@ def test_a_thousand_runs_at_once_get_their_own_answers_within_1024_open_files(ex
         "http": {"scenario": "mcp", "mcp": remotes.mcp().url},
         "sessions": {"scenario": "mcp", "mcp": remotes.mcp(legacy=True).url},
     }
-    assert load("crowd", runs=1000, open_files=1024, **options.get(extra, {})) == []
+    # A session for each run is slow, so only `make test-soak` has the whole thousand.
+    runs = 250 if extra in ("stdio", "http", "sessions") and "SOAK_RUNS" not in os.environ else 1000
+    assert load("crowd", runs=runs, open_files=runs * 1024 // 1000, **options.get(extra, {})) == []
 
 
 @pytest.mark.timeout(180 + SOAK_RUNS // 5)

@@ -189,7 +189,7 @@ def test_a_chat_or_an_overridden_run_is_refused_as_a_sub_agent():
         async def run(self, prompt, **options):
             return await super().run(f"Please: {prompt}", **options)
 
-    for given, words in ((Agent("mock").chat(), "got Chat"), (Polite("mock"), "overrides `run`")):
+    for given, words in ((Agent("mock").chat(), "got Chat"), (Polite("mock"), "its own way to run")):
         with pytest.raises(SetupError, match=words):
             Agent("mock", tools=[given])
 

@@ -102,7 +102,8 @@ def _is_credential(name: str, value: str) -> bool:
         return bool(_HEX_KEY.fullmatch(value))
     if _AMBIGUOUS_WORD.fullmatch(words[-1]) and not _SELDOM_SECRET.search(phrase):
         # SHOP_KEY may hold a key that a person made up, such as open-sesame or my_test_key.
-        return bool(re.fullmatch("[A-Za-z0-9-]+", value)) or sounds_secret(value) or not _is_readable(value)
+        is_a_name = re.fullmatch(r"[\w.,/-]*[_.,/][\w.,/-]*", value) or _LOCATION.fullmatch(value)
+        return not is_a_name or sounds_secret(value) or not _is_readable(value)
     return not _is_readable(value)
 
 
