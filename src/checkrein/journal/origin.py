@@ -132,7 +132,10 @@ loading_agent = contextvars.ContextVar("loading_agent", default=False)
 
 
 def defining_module() -> str | None:
-    """The module whose top level is running, and so may be about to give a new agent a name."""
+    """The module whose top level is running, and so may be about to give a new agent a name.
+
+    Nothing else tells `checkrein resume` where a Python program's agent is, unless the user names it.
+    """
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_name != "<module>":
         frame = frame.f_back

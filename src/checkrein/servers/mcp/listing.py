@@ -1,4 +1,7 @@
-"""Lists a session's tools, again and again. A page that has not changed is recognised, and not validated anew."""
+"""Lists a session's tools, again and again. A page that has not changed is recognised, and not validated anew.
+
+That takes a made-up cursor, and more than halves the CPU of the benchmark `tools-mcp`.
+"""
 
 import logging
 from contextvars import ContextVar

@@ -110,6 +110,7 @@ class ServerProcess:
             self._exited.wait(0.3)
 
 
+# The SDK reads a line of any length, and an encoding's name is the only hook that it offers for bounding one.
 BOUNDED_UTF_8 = "checkrein_bounded_utf_8"
 on_overflow: ContextVar[Callable[[str], None]] = ContextVar("on_overflow")
 
