@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=../src/checkrein/files/agent.schema.json
+# yaml-language-server: $schema=../src/checkrein/config/agent.schema.json
 # Release notes from a repository's recent commits. Uses the first provider that has a key.
 #
 #   REPO=$PWD checkrein run examples/commit_summary.yaml

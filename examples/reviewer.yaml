@@ -1,4 +1,4 @@
-# yaml-language-server: $schema=../src/checkrein/files/agent.schema.json
+# yaml-language-server: $schema=../src/checkrein/config/agent.schema.json
 # Reviews a diff, reading the files around it. A judge sends back a review that is vague.
 # Exits 1 if the model is too unsure, so that a person looks instead.
 #
