@@ -1,4 +1,4 @@
-# Everything installs into .venv and .cache; only Python 3.11+ and make are needed.
+# Everything installs into .venv and .cache; only Python 3.15 and make are needed.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
@@ -6,7 +6,6 @@ NPM_SERVERS := tests/servers/node_modules
 LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-server)
 TEMPORAL ?= $(or $(shell command -v temporal),.cache/temporal/bin/temporal)
 CONFORMANCE := tests/conformance/node_modules
-NODE ?= $(or $(shell node -e 'require("fs").globSync.name' 2>/dev/null && command -v node),.cache/node/bin/node)
 
 .PHONY: demo test test-cluster test-conformance test-kill test-model test-soak lint format bench bench-cluster schema constraints
 
@@ -21,8 +20,8 @@ test: $(VENV)/.dev $(NPM_SERVERS)
 test-cluster: $(VENV)/.dev $(TEMPORAL)
 	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/pytest -m cluster -n auto $(ARGS)
 
-test-conformance: $(VENV)/.dev $(CONFORMANCE) $(NODE)
-	NODE=$(abspath $(NODE)) $(BIN)/pytest -m conformance -n auto tests/conformance $(ARGS)
+test-conformance: $(VENV)/.dev $(CONFORMANCE)
+	$(BIN)/pytest -m conformance -n auto tests/conformance $(ARGS)
 
 test-kill: $(VENV)/.dev
 	RANDOM_KILLS=200 $(BIN)/pytest tests/journal/test_kill.py $(ARGS)
@@ -54,7 +53,7 @@ schema: $(VENV)/.runtime
 	$(BIN)/python -m checkrein.cli.editor_schema > src/checkrein/config/agent.schema.json
 
 constraints: $(BIN)/uv
-	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	$(BIN)/uv pip compile -q --upgrade --universal --python-version 3.15 --extra dev --no-header --no-annotate \
 		pyproject.toml -o constraints.txt
 
 $(BIN)/uv:
@@ -76,10 +75,6 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/uv
 .cache/temporal/bin/temporal:
 	@command -v micromamba >/dev/null || { echo "Put Temporal's command, or micromamba, on the PATH."; exit 2; }
 	micromamba create -q -y -p $(abspath .cache/temporal) -c conda-forge temporalio-cli
-
-.cache/node/bin/node:
-	@command -v micromamba >/dev/null || { echo "Put Node 22 or later, or micromamba, on the PATH."; exit 2; }
-	micromamba create -q -y -p $(abspath .cache/node) -c conda-forge 'nodejs=24'
 
 .cache/model.gguf: | $(BIN)/uv
 	mkdir -p .cache

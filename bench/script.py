@@ -43,7 +43,7 @@ class Script(NamedTuple):
         return f"Follow script {'-'.join(map(str, self))}."
 
     @classmethod
-    def found_in(cls, request: str) -> "Script":
+    def found_in(cls, request: str) -> Script:
         return cls(*map(int, re.findall(r"Follow script ([\d-]+)\.", request)[-1].split("-")))
 
     def answer(self) -> list[str]:

@@ -16,7 +16,7 @@ class Workload(NamedTuple):
     """Each step is on the disk before the next begins."""
 
     @property
-    def warm_up(self) -> "Workload":
+    def warm_up(self) -> Workload:
         """The same work, unpaced and with a short answer where pacing would only make it slow."""
         return self._replace(script=self.script._replace(deltas=10, rate=0)) if self.script.rate else self
 

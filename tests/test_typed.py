@@ -4,13 +4,13 @@ import dataclasses
 import datetime
 import enum
 import json
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Literal, NotRequired, TypeAliasType, TypedDict
 
 import pydantic
 import pytest
 from pydantic import AliasChoices, AliasPath, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic.json_schema import SkipJsonSchema
-from typing_extensions import Doc, TypeAliasType
+from typing_extensions import Doc
 
 from checkrein import Agent, Mock, ToolError, tool
 from checkrein.answer.completion import Completion
@@ -70,7 +70,7 @@ class Blank(TypedDict, total=False):
 class Trip(BaseModel):
     out: Flight | NotFound
     back: NotFound | None = None
-    then: "Trip | None" = None
+    then: Trip | None = None
 
 
 class Open(BaseModel, extra="allow"):

@@ -1,5 +1,7 @@
-# Each BeeAI release gets an environment of its own: make test BEEAI=0.1.83
+# Each BeeAI release gets an environment of its own: make test BEEAI=0.1.83 BEEAI_PYTHON=3.11
 BEEAI ?= 0.1.87
+# BeeAI does not run on Python 3.15 yet.
+BEEAI_PYTHON ?= 3.14
 PYTHON ?= python3
 VENV := .venv-$(BEEAI)
 # The test servers run on newer MCP and A2A SDKs than some BeeAI releases accept, so they live apart.
@@ -32,6 +34,6 @@ $(SERVERS)/.ready: tests/servers.txt | $(UV)
 	touch $@
 
 $(VENV)/.ready: pyproject.toml constraints.txt | $(UV)
-	$(UV) venv -q --allow-existing -p $(SERVERS)/bin/python $(VENV)
+	$(UV) venv -q --allow-existing -p $(BEEAI_PYTHON) $(VENV)
 	$(UV) pip install -q -p $(VENV) -c constraints.txt -e '.[dev]' 'beeai-framework==$(BEEAI)'
 	touch $@

@@ -8,10 +8,9 @@ from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, Literal, Self, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeForm, overload
 
 from pydantic import SecretStr
-from typing_extensions import TypeForm, TypeVar
 
 from ._base.concurrency import run_blocking, setting
 from ._base.errors import LimitHit, SetupError, did_you_mean
@@ -48,20 +47,19 @@ from .tools.toolset import Toolset
 from .types.events import ApprovalRequested, QuestionAsked, Status
 from .types.messages import NO_PROMPT, Prompt
 from .types.price import Price
-from .types.result import OutputT, Result, Wait
+from .types.result import Result, Wait
 from .types.tools import ToolSpec
 
 if TYPE_CHECKING:
     from .state.state import State
 
-T = TypeVar("T", default=str)
 Context = Mapping[str, Any] | None
 
 _source = ContextVar[AgentSource | None]("source", default=None)
 """The file that an agent is being built from. It is no keyword, since a subclass's `__init__` lies in between."""
 
 
-class Agent(Deciding, Generic[OutputT]):
+class Agent[OutputT](Deciding):
     """A model, its tools and its settings. Immutable, and able to serve any number of runs at once.
 
     `async with agent:` or `with agent:` keeps its connections, MCP sessions included, open across runs.
@@ -113,12 +111,12 @@ class Agent(Deciding, Generic[OutputT]):
 
     # Editors complete only a signature that is written out. A test keeps it equal to `AgentSettings`.
     @overload
-    def __init__(
-        self: "Agent[T]",
+    def __init__[T = str](
+        self: Agent[T],
         model: str | Model | None = None,
         *,
         system: str | None = None,
-        tools: "Iterable[Callable[..., Any] | str | Tool | Toolset | ServerSettings | Agent[Any]]" = (),
+        tools: Iterable[Callable[..., Any] | str | Tool | Toolset | ServerSettings | Agent[Any]] = (),
         output: TypeForm[T] | None = None,
         skills: SkillPaths = (),
         name: str | None = None,
@@ -159,7 +157,7 @@ class Agent(Deciding, Generic[OutputT]):
     ) -> None: ...
     @overload
     def __init__(
-        self: "Agent[Any]", model: str | Model | None = None, *, output: Mapping[str, Any], **settings: Any
+        self: Agent[Any], model: str | Model | None = None, *, output: Mapping[str, Any], **settings: Any
     ) -> None: ...
     def __init__(self, model: str | Model | None = None, **settings: Any) -> None:
         self._configure(model, settings, _source.get() or AgentSource(module=defining_module()))
@@ -173,7 +171,7 @@ class Agent(Deciding, Generic[OutputT]):
         self._holds: dict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = {}
 
     @classmethod
-    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
+    def from_file(cls, path: str | os.PathLike[str], **overrides: Any) -> Agent[Any]:
         """Read an agent file. Keywords replace its settings, except that `tools` adds to them."""
         from .config.agent_file import AgentFile  # Few programs need the YAML parser.
 
@@ -189,12 +187,12 @@ class Agent(Deciding, Generic[OutputT]):
             with setting(_source, source):
                 return cls(**file.keywords(overrides))
         except SetupError as error:
-            if overrides.keys().isdisjoint(error.setting[:1]):
+            if not (error.setting and error.setting[0] in overrides):
                 error.locate(file.place)
             raise
 
     @classmethod
-    def load(cls, source: str | os.PathLike[str], **overrides: Any) -> "Agent[Any]":
+    def load(cls, source: str | os.PathLike[str], **overrides: Any) -> Agent[Any]:
         """The agent of a file, of `module:attr` or of `script.py:attr`. Keywords replace its settings."""
         if not is_python_name(name := os.fspath(source)):
             return cls.from_file(name, **overrides)
@@ -394,7 +392,7 @@ class Agent(Deciding, Generic[OutputT]):
         """The text with this agent's secrets replaced by `[redacted]`."""
         return self._config.secrets.redact(text)
 
-    def result_of(self, state: "State") -> Result[OutputT]:
+    def result_of(self, state: State) -> Result[OutputT]:
         """The result of a run that was read from the journal, with its output as this agent's type."""
         with setting(current_run, RunContext(context=state.started.context, run_id=state.started.run_id)):
             return state.result(saved_output(state, self._config.output_tool))

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
-from typing import Any, Generic
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,14 +24,14 @@ from .tools.nesting import inherited_context
 from .types.events import OK_STATUSES, Predecessor, RunEnded, RunStarted
 from .types.history import dump_history, load_history, load_message, pair_calls
 from .types.messages import NO_PROMPT, Message, Prompt, Text, user_message
-from .types.result import OutputT, Result
+from .types.result import Result
 
 
 class _Conversation:
     """Lasts until the chat is cleared or dropped. Servers keep the chat's sessions for that long."""
 
 
-class Chat(Generic[OutputT]):
+class Chat[OutputT]:
     """A conversation, made by `agent.chat()`. Each send is one run, with its own limits, that goes on from the last."""
 
     def __init__(

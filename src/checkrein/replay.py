@@ -52,7 +52,7 @@ class Recording:
             self._tracks = {state.started.run_id: _Track(state) for state in self.state.with_descendants()}
         self.is_format_1 = version == 1
 
-    def track(self, run_id: str) -> "_Track":
+    def track(self, run_id: str) -> _Track:
         """The part of one agent or judge."""
         if run_id not in self._tracks:
             raise ReplayMismatch(f"The agent started the judge or sub-agent {run_id}, which the recorded run did not.")

@@ -4,12 +4,12 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from functools import partial
-from typing import Any, Generic, Self
+from typing import Any, Self
 
 from ._base.cancellation import cancelled_once
 from .loop.run import Run
 from .types.events import CANCELLED, Event
-from .types.result import OutputT, Result, RunFinished
+from .types.result import Result, RunFinished
 
 
 class _Channel:
@@ -41,7 +41,7 @@ class _Channel:
         await self._wanted.wait()
 
 
-class Stream(Generic[OutputT]):
+class Stream[OutputT]:
     """Iterate it for a run's events; the last is `RunFinished`.
 
     No request is sent and no tool is called until the events before it have been read. Leaving an `async with`

@@ -36,7 +36,7 @@ class Point:
 
 class Tree(typing.TypedDict):
     name: str
-    children: typing.NotRequired[list["Tree"]]
+    children: typing.NotRequired[list[Tree]]
 
 
 LIST_SCHEMA = {"type": "array", "items": {"anyOf": [{"type": "integer"}, {"$ref": "#"}]}}
@@ -178,7 +178,7 @@ class Flight(BaseModel):
 
 class NoFlight(BaseModel):
     reason: str = ""
-    earlier: "NoFlight | None" = None
+    earlier: NoFlight | None = None
 
     def __init__(self, **given):
         if "why" in given:

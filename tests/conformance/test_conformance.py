@@ -1,7 +1,6 @@
 """Every client scenario of the MCP project's conformance suite, with `client.py` as the client."""
 
 import json
-import os
 import re
 import shutil
 import subprocess
@@ -42,8 +41,8 @@ FAILED = {
 
 
 def conformance(*arguments):
-    node = shutil.which(os.environ.get("NODE", "node"))
-    require(node and SUITE.exists(), "Node 22 or later and the suite; run `make test-conformance`")
+    node = shutil.which("node")
+    require(node and SUITE.exists(), "Node 26 and the suite; run `make test-conformance`")
     command = [node, "-r", SERVERS / "loopback.cjs", SUITE, *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=False)
 

@@ -56,7 +56,7 @@ class Address(BaseModel):
 
 class Person(BaseModel):
     home: Address
-    children: list["Person"] = []
+    children: list[Person] = []
 
 
 def register(person: Person, office: Address | None) -> str:

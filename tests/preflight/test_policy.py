@@ -138,7 +138,4 @@ def test_the_policy_loads_no_http_or_signing_library_and_nothing_else_of_ours():
     code = "import sys, checkrein.preflight as p; p.PreflightPolicy.working_endpoint(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert not {"httpx2", "jwt", "cryptography", "rfc8785"} & set(loaded)
-    assert {name for name in loaded if name.startswith("checkrein.") and ".preflight" not in name} == {
-        "checkrein._base",
-        "checkrein._base.lazy",
-    }
+    assert {name.split(".")[1] for name in loaded if name.startswith("checkrein.")} == {"preflight"}

@@ -1,6 +1,6 @@
 #!/usr/bin/env -S uv run --script
 # /// script
-# requires-python = ">=3.11"
+# requires-python = ">=3.15"
 # dependencies = ["gguf", "huggingface-hub", "ml-dtypes", "numpy", "safetensors"]
 # ///
 """Download a SmolLM2 instruct model and write it as a Q8_0 GGUF file for llama-server.

@@ -195,7 +195,7 @@ def test_any_a2a_events_that_the_sdk_accepts_fold_into_a_result(events):
     for event in events:
         try:
             parsed = ParseDict(event, StreamResponse())
-        except (ParseError, OverflowError, SystemError, TypeError, ValueError):
+        except ParseError, OverflowError, SystemError, TypeError, ValueError:
             continue
         progress.add(parsed)
     assert msgspec.json.encode(progress.returned())

@@ -5,8 +5,9 @@ import copy
 import functools
 import types
 import typing
+from typing import get_type_hints
 
-from typing_extensions import get_type_hints, is_typeddict
+from typing_extensions import is_typeddict
 
 from tests.support.wire import PROVIDERS, objects
 

@@ -46,7 +46,7 @@ class Point:
 
 
 async def test_the_schema_comes_from_the_signature_and_the_description_from_the_docstring():
-    def search(query: Annotated[str, Field(description="Words.")], order: "Literal['new', 'old']" = "new") -> "Unseen":  # noqa: F821
+    def search(query: Annotated[str, Field(description="Words.")], order: Literal["new", "old"] = "new") -> Unseen:  # noqa: F821
         """Search the notes."""
 
     (offered,) = await Agent("mock", tools=[search]).offered_tools()

@@ -1,42 +1,17 @@
-"""Reads type hints: in the form that pydantic takes, and for the text that describes them."""
+"""Reads type hints, and the text that describes them."""
 
-import functools
 import inspect
-import operator
-import sys
-import types
 import typing
+from annotationlib import Format, get_annotations
+from collections.abc import Callable
 from typing import Any
 
 import pydantic
-import typing_extensions
-
-
-def for_pydantic(hint: Any, seen: dict[Any, Any] | None = None) -> Any:
-    """Before Python 3.12, pydantic refuses `typing.TypedDict`, which is the one that people import."""
-    if sys.version_info >= (3, 12):
-        return hint
-    seen = {} if seen is None else seen
-    if typing.is_typeddict(hint):
-        if hint not in seen:
-            twin = seen[hint] = typing_extensions.TypedDict(hint.__name__, {})  # type: ignore[operator]
-            fields = typing.get_type_hints(hint, include_extras=True)
-            twin.__annotations__ = {name: for_pydantic(field, seen) for name, field in fields.items()}
-            twin.__required_keys__, twin.__optional_keys__ = hint.__required_keys__, hint.__optional_keys__
-            twin.__doc__ = hint.__doc__
-        return seen[hint]
-    origin, arguments = typing.get_origin(hint), typing.get_args(hint)
-    converted = tuple(for_pydantic(argument, seen) for argument in arguments)
-    if converted == arguments:
-        return hint
-    if origin is types.UnionType:
-        return functools.reduce(operator.or_, converted)
-    return origin[converted if len(converted) > 1 else converted[0]]
 
 
 def annotated_text(hint: Any, aliases_seen: tuple[Any, ...] = ()) -> str:
     """The strings and `Doc`s in a hint's `Annotated`, however deep in unions, containers and aliases."""
-    if type(hint).__name__ == "TypeAliasType":
+    if isinstance(hint, typing.TypeAliasType):
         return "" if hint in aliases_seen else annotated_text(hint.__value__, (*aliases_seen, hint))
     notes = [getattr(note, "documentation", note) for note in getattr(hint, "__metadata__", ())]
     arguments = [hint.__origin__] if notes else typing.get_args(hint)
@@ -51,5 +26,10 @@ def field_hints(cls: Any) -> dict[str, Any]:
         return {name: field.rebuild_annotation() for name, field in fields.items()}
     try:
         return typing.get_type_hints(cls, include_extras=True)
-    except (NameError, TypeError):  # Pydantic can resolve the names of a local scope, and `typing` cannot.
-        return dict(getattr(cls, "__annotations__", {}))
+    except NameError, TypeError:  # Pydantic can resolve the names of a local scope, and `typing` cannot.
+        return get_annotations(cls, format=Format.FORWARDREF)
+
+
+def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
+    """A hint may name a type that was imported only for type checkers. It is then a `ForwardRef`."""
+    return list(inspect.signature(function, annotation_format=Format.FORWARDREF).parameters.values())

@@ -10,9 +10,7 @@ import threading
 from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from contextvars import Context, ContextVar
-from typing import Any, Generic, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _LAST_WAIT = 1.0  # Seconds to wait after Ctrl-C, so that an interrupted call is recorded.
 
@@ -49,7 +47,7 @@ async def call_user_code(function: Callable[..., Any], /, *args: Any, **kwargs: 
     return await value if inspect.isawaitable(value) else value
 
 
-async def in_thread(function: Callable[[], T]) -> T:
+async def in_thread[T](function: Callable[[], T]) -> T:
     """A daemon thread for each call: a pool would queue calls behind each other, and let a hung one block exit."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
@@ -66,7 +64,7 @@ async def in_thread(function: Callable[[], T]) -> T:
     return await asyncio.wrap_future(future)
 
 
-async def load_off_loop(load: Callable[[], T]) -> T:
+async def load_off_loop[T](load: Callable[[], T]) -> T:
     """Run slow imports in a thread, one at a time. An SDK can take a second, and would stall every other task."""
 
     def alone() -> T:
@@ -76,7 +74,7 @@ async def load_off_loop(load: Callable[[], T]) -> T:
     return await in_thread(alone)
 
 
-def run_blocking(coroutine: Coroutine[Any, Any, T]) -> T:
+def run_blocking[T](coroutine: Coroutine[Any, Any, T]) -> T:
     """Run a coroutine from blocking code, even under a running loop, as in a notebook.
 
     Ctrl-C cancels it and waits for its clean-up; a second Ctrl-C interrupts that too.
@@ -129,7 +127,7 @@ def _background_loop() -> asyncio.AbstractEventLoop:
         return _loops[depth]
 
 
-class TaskOwned(Generic[T]):
+class TaskOwned[T]:
     """A context that one task enters and leaves, whichever tasks use it: anyio's cancel scopes require that.
 
     The task sees the context `variables`.
@@ -170,7 +168,7 @@ class TaskOwned(Generic[T]):
         await asyncio.wait([self._owner])
 
 
-async def gather_or_cancel(coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
+async def gather_or_cancel[T](coroutines: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
     """Run all at once. The first to fail stops the others, and its own error is raised."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -187,7 +185,7 @@ def root_cause(error: BaseException) -> BaseException:
 
 
 @contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+def setting[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     """Give a context variable a value for the length of a block."""
     token = variable.set(value)
     try:

@@ -59,7 +59,7 @@ class JsonSchema:
                 raise ValueError(f"it has over {MOST_REFERENCES:,} references")
             try:
                 self._compile(schema)
-            except (jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError):
+            except jsonschema_rs.ValidationError, jsonschema_rs.ReferencingError:
                 self._compile(_in_one_draft(schema))
         except jsonschema_rs.ValidationError as error:
             raise ValueError(_describe(error)) from None

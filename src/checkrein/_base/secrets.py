@@ -7,7 +7,7 @@ import threading
 from collections.abc import Hashable, Iterable
 from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 from urllib.parse import quote, quote_plus
 from weakref import WeakValueDictionary
 
@@ -15,8 +15,6 @@ import msgspec
 
 from .concurrency import setting
 from .text import well_formed
-
-T = TypeVar("T")
 
 MARK = "[redacted]"
 SHORTEST_SECRET = 8
@@ -35,7 +33,7 @@ _NEVER_REWRITTEN = frozenset(
     | {"level", "limit", "clamped_by", "action", "on_failure"}
 )
 
-_run_tokens: ContextVar["_Recent | None"] = ContextVar("run_tokens", default=None)
+_run_tokens: ContextVar[_Recent | None] = ContextVar("run_tokens", default=None)
 
 
 def _spellings(secret: str) -> set[str]:
@@ -120,7 +118,7 @@ class Secrets:
     def redact(self, text: str) -> str:
         return _redacted(text, self.values)
 
-    def scrub(self, data: T) -> T:
+    def scrub[T](self, data: T) -> T:
         """The data with the text in it redacted and well formed. Clean data is returned as it is."""
         with suppress(UnicodeEncodeError):
             encoded = msgspec.json.encode(data)

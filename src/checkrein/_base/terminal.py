@@ -20,13 +20,13 @@ def has_terminal() -> bool:
     return bool(sys.stdin and sys.stderr and sys.stdin.isatty() and sys.stderr.isatty())
 
 
-async def approve_at_terminal(request: "ApprovalRequested") -> bool:
+async def approve_at_terminal(request: ApprovalRequested) -> bool:
     """An `on_approval` handler."""
     question = f"{request.reason}\n  {request.name} {shown_arguments(request.arguments)}\nAllow it? [y/N] "
     return (await _read_line(question) or "").strip().lower() in ("y", "yes")
 
 
-async def answer_at_terminal(question: "QuestionAsked") -> str | None:
+async def answer_at_terminal(question: QuestionAsked) -> str | None:
     """An `on_prompt` handler."""
     default = f" [{question.default}]" if question.default else ""
     return await _read_line(escape_controls(f"The agent asks: {question.message}{default}\n> "))

@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 import pydantic_core
 
-from .annotations import annotated_text, field_hints, for_pydantic
+from .annotations import annotated_text, field_hints
 from .errors import ToolError
 from .json_schema import JsonSchema
 from .options import WithoutTitles, explain
@@ -30,7 +30,7 @@ class TypeChecker:
     """A value must fit the type's schema, except where the type has its own way to read it, and then the type."""
 
     def __init__(self, hint: Any, *, quote_values: bool = True, titled: bool = True) -> None:
-        self._adapter = pydantic.TypeAdapter[Any](for_pydantic(hint))
+        self._adapter = pydantic.TypeAdapter[Any](hint)
         self._quote_values, self._titled = quote_values, titled
         self.schema = self._schema_by(_Described)
         if text := annotated_text(hint):

@@ -48,7 +48,7 @@ def call_in_text(text: str, tools: Mapping[str, Json], output: Json | None = Non
         return None
     try:
         data, end = json.JSONDecoder().raw_decode(text)
-    except (ValueError, RecursionError):  # A call that is not even valid JSON is no answer either.
+    except ValueError, RecursionError:  # A call that is not even valid JSON is no answer either.
         found = re.match(r"""[\[{\s]+["']name["']\s*:\s*["']([\w-]+)["']\s*,\s*["'](arguments|parameters)""", text)
         return found[1] if found and found[1] in tools else None
     name = _named_in(data, tools) if _AFTER_A_CALL.match(text, end) else None

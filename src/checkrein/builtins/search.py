@@ -117,7 +117,7 @@ def _ignores_in(folder: Path) -> Ignores:
     try:
         lines = lines_of(read_regular_file(folder / ".gitignore", "")) or []
         return [(folder, GitIgnoreSpec.from_lines(lines))]
-    except (ToolError, ValueError):
+    except ToolError, ValueError:
         return []
 
 

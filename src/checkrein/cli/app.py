@@ -48,7 +48,7 @@ Context = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
-def _workers(address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False) -> "Cluster":
+def _workers(address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False) -> Cluster:
     """Every command finds Temporal by this one rule."""
     from .cluster import Cluster
 
@@ -57,12 +57,12 @@ def _workers(address: str | None, namespace: str | None, queue: str | None = Non
 
 def _cluster(
     address: str | None, namespace: str | None, queue: str | None = None, detach: bool = False, *, implied: bool = False
-) -> "Cluster | None":
+) -> Cluster | None:
     """The workers, if an option asks for them or the run is theirs. The variable alone sends no new run away."""
     return _workers(address, namespace, queue, detach) if implied or address or namespace or queue or detach else None
 
 
-def _cluster_of(run_id: str, journal: str | None, address: str | None, namespace: str | None) -> "Cluster | None":
+def _cluster_of(run_id: str, journal: str | None, address: str | None, namespace: str | None) -> Cluster | None:
     from .saved import is_for_workers
 
     return _cluster(address, namespace, implied=is_for_workers(run_id, journal))

@@ -42,7 +42,7 @@ def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bo
         return
     table.insert(0, ["ID", "STATUS", "STARTED", "TURNS", "COST", "CHAT", "PROMPT"])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    print(escape_controls("\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)))
+    print(escape_controls("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table)))
 
 
 def prune_runs(journal: str | None, days: float, *, unfinished: bool) -> None:

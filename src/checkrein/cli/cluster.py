@@ -109,5 +109,5 @@ def work(files: list[Path], journal: str | None, cluster: Cluster, tls: dict[str
 
     try:
         run_blocking(serving())
-    except (KeyboardInterrupt, SystemExit):
+    except KeyboardInterrupt, SystemExit:
         print("Stopped.", file=sys.stderr)

@@ -36,7 +36,7 @@ def run_file(
     run_id: str | None,
     context: str | None,
     journal: str | None,
-    cluster: "Cluster | None",
+    cluster: Cluster | None,
     *,
     as_json: bool,
 ) -> int:

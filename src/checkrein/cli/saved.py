@@ -34,7 +34,7 @@ def _is_queued(journal: Journal, run_id: str) -> bool:
     return bool(run_blocking(journal.queue.assignment(run_id)))
 
 
-def resume(run_id: str, given: str | None, agent: str | None, cluster: "Cluster | None", *, as_json: bool) -> int:
+def resume(run_id: str, given: str | None, agent: str | None, cluster: Cluster | None, *, as_json: bool) -> int:
     from .loading import agent_of
     from .run import present
 
@@ -60,13 +60,13 @@ def _redacting(text: str | None, journal: Journal, run_id: str) -> Journal:
     return journal
 
 
-def approve(run_id: str, call: str | None, answer: str | None, journal: str | None, cluster: "Cluster | None") -> None:
+def approve(run_id: str, call: str | None, answer: str | None, journal: str | None, cluster: Cluster | None) -> None:
     path = chosen_journal(journal)
     wait = _redacting(answer, path, run_id).approve_sync(run_id, call, answer=answer)
     _confirm("Approved" if answer is None else "Answered", wait, run_id, path, cluster)
 
 
-def deny(run_id: str, call: str | None, reason: str, journal: str | None, cluster: "Cluster | None") -> None:
+def deny(run_id: str, call: str | None, reason: str, journal: str | None, cluster: Cluster | None) -> None:
     path = chosen_journal(journal)
     wait = _redacting(reason, path, run_id).deny_sync(run_id, call, reason=reason)
     _confirm("Denied", wait, run_id, path, cluster)
@@ -78,7 +78,7 @@ def resolve(
     flags: dict[Resolution, bool],
     result: str | None,
     journal: str | None,
-    cluster: "Cluster | None",
+    cluster: Cluster | None,
 ) -> None:
     outcomes = [outcome for outcome, given in flags.items() if given]
     if len(outcomes) != 1:
@@ -88,7 +88,7 @@ def resolve(
     _confirm(f"Resolved ({outcomes[0]})", wait, run_id, path, cluster)
 
 
-def _confirm(verb: str, wait: Wait, run_id: str, journal: Journal, cluster: "Cluster | None") -> None:
+def _confirm(verb: str, wait: Wait, run_id: str, journal: Journal, cluster: Cluster | None) -> None:
     what = f"{wait.name} {shown_arguments(wait.arguments)}" if wait.name else "the answer"
     print(escape_controls(f"{verb}: {what}"), file=sys.stderr)
     lead, then, options = "Next", "resume", journal_option(journal)

@@ -26,7 +26,7 @@ class _LogLines(logging.Handler):
             self._view.line(self.format(record), "red")
 
 
-def watch(stream: "Stream[Any]", *, saved: bool = False) -> Result[Any]:
+def watch(stream: Stream[Any], *, saved: bool = False) -> Result[Any]:
     """Run the stream to its end. Ctrl-C cancels the run and is raised again."""
     view = PlainView()
     if sys.stderr.isatty():

@@ -58,7 +58,7 @@ class Document:
             line = content.count(b"\n", 0, error.position) + 1
             cause = "has a control character or is not UTF-8 text"
             raise SetupError(f"{path}:{line}: The file {cause}. Save it as UTF-8.") from None
-        except (_TooLarge, RecursionError):
+        except _TooLarge, RecursionError:
             raise SetupError(f"{path}: The file has over {MOST_VALUES:,} values or {DEEPEST} levels.") from None
         except SetupError:
             raise

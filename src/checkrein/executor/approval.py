@@ -20,7 +20,7 @@ class Approver:
     on_approval: Callable[[ApprovalRequested], Any] | None = None
     on_prompt: Callable[[QuestionAsked], Any] | None = None
 
-    def under(self, parent: "Approver | None") -> "Approver":
+    def under(self, parent: Approver | None) -> Approver:
         """A sub-agent uses its parent's handlers where it has none."""
         return Approver(self.on_approval or parent.on_approval, self.on_prompt or parent.on_prompt) if parent else self
 

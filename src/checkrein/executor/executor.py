@@ -207,7 +207,7 @@ class Executor:
     async def _record_intent(self, tool: Tool, call: ToolCall, *, in_doubt: bool) -> None:
         try:
             await self._recorder.record(ToolStarted(call.id, call.name, call.arguments, tool.idempotent))
-        except (asyncio.CancelledError, CheckreinError):
+        except asyncio.CancelledError, CheckreinError:
             if not in_doubt:
                 self._finish(call, ToolOutput("The call was not made: the run was stopped first.", "not_run"))
             raise

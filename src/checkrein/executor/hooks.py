@@ -57,7 +57,7 @@ class HookChain(dict[str, list[Callable[..., Awaitable[Any]]]]):
                     chain.setdefault(name, []).append(partial(_CALLERS.get(name, call_user_code), method))
         return chain
 
-    def without(self, method: str) -> "HookChain":
+    def without(self, method: str) -> HookChain:
         return HookChain({name: hooks for name, hooks in self.items() if name != method})
 
 

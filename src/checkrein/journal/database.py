@@ -9,13 +9,11 @@ import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from .._base.errors import CheckreinError, JournalError
 from .address import Address
 from .engine import Engine, Sql
-
-T = TypeVar("T")
 
 PATIENCE = 30.0
 """How long a job waits for a journal that is locked, or whose server has gone away."""
@@ -48,17 +46,17 @@ class Database:
         _serving.add(self)
         threading.Thread(target=self._serve, name="checkrein-journal", daemon=True).start()
 
-    def read(self, work: Callable[[Sql], T]) -> asyncio.Future[T]:
+    def read[T](self, work: Callable[[Sql], T]) -> asyncio.Future[T]:
         return self._submit(work, writes=False, patience=PATIENCE)
 
-    def write(self, work: Callable[[Sql], T], *, waits: float = 1) -> asyncio.Future[T]:
+    def write[T](self, work: Callable[[Sql], T], *, waits: float = 1) -> asyncio.Future[T]:
         """Done once it is on the disk. If `work` raises one of our errors, what it has changed is still committed.
 
         If the connection is lost it is run again, perhaps after its commit went through. `waits` multiplies `PATIENCE`.
         """
         return self._submit(work, writes=True, patience=waits * PATIENCE)
 
-    def _submit(self, work: Callable[[Sql], T], *, writes: bool, patience: float) -> asyncio.Future[T]:
+    def _submit[T](self, work: Callable[[Sql], T], *, writes: bool, patience: float) -> asyncio.Future[T]:
         job = _Job(work, writes, concurrent.futures.Future(), time.monotonic(), patience)
         if _open.get(self.address) is self:
             self._jobs.put(job)
@@ -198,13 +196,13 @@ async def open_database(address: Address, *, create: bool = True) -> AsyncIterat
                     await asyncio.wrap_future(database._closed)
 
 
-async def read(address: Address, work: Callable[[Sql], T]) -> T:
+async def read[T](address: Address, work: Callable[[Sql], T]) -> T:
     """Run one reading transaction in a journal that exists."""
     async with open_database(address, create=False) as database:
         return await database.read(work)
 
 
-async def write(address: Address, work: Callable[[Sql], T], *, create: bool = False) -> T:
+async def write[T](address: Address, work: Callable[[Sql], T], *, create: bool = False) -> T:
     """Run one writing transaction."""
     async with open_database(address, create=create) as database:
         return await database.write(work)

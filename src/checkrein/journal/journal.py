@@ -64,7 +64,7 @@ class MemoryJournal:
 class Journal(Deciding):
     """Saved runs, in a SQLite file or at a `postgresql://` URL: `Journal("runs.db")`, or an agent's `journal`."""
 
-    def __init__(self, address: "str | os.PathLike[str] | Journal", *, secrets: Secrets | None = None) -> None:
+    def __init__(self, address: str | os.PathLike[str] | Journal, *, secrets: Secrets | None = None) -> None:
         self.address: Address = address.address if isinstance(address, Journal) else journal_address(address)
         """The file's path, or the database's URL. As text, it shows no password."""
         self._secrets = secrets or environment_secrets()

@@ -180,7 +180,7 @@ def _bytes(value: Any) -> bytes:
 def _kind_of(body: bytes) -> str:
     try:
         return f" ({msgspec.json.decode(body)['event']['type']})"
-    except (ValueError, LookupError, TypeError):
+    except ValueError, LookupError, TypeError:
         return ""
 
 

@@ -36,8 +36,8 @@ class AgentConfig:
     servers: ServerToolset
     toolsets: Sequence[Toolset] = ()
     """The user's own."""
-    sub_agents: Mapping[str, "AgentConfig"] = field(default_factory=dict)
-    judges: Mapping[int, "AgentConfig"] = field(default_factory=dict)
+    sub_agents: Mapping[str, AgentConfig] = field(default_factory=dict)
+    judges: Mapping[int, AgentConfig] = field(default_factory=dict)
     """By the place of each among the guardrails, counted from 1."""
     hooks: HookChain = field(default_factory=HookChain)
     journal: Journal | MemoryJournal = field(default_factory=MemoryJournal)
@@ -75,19 +75,19 @@ class AgentConfig:
         """The agent's file or `module:attr`, if it has either."""
         return self.source.name or name_in_module(self.source.module, self)
 
-    def with_sub_agents(self, path: str = "") -> Iterator[tuple[str, "AgentConfig"]]:
+    def with_sub_agents(self, path: str = "") -> Iterator[tuple[str, AgentConfig]]:
         """This agent and those below it, each with the prefix that its servers have in this one's lock."""
         yield path, self
         for name, config in self.sub_agents.items():
             yield from config.with_sub_agents(f"{path}{name}/")
 
-    def with_helpers(self) -> Iterator["AgentConfig"]:
+    def with_helpers(self) -> Iterator[AgentConfig]:
         """This agent, and every sub-agent and judge below it."""
         yield self
         for config in (*self.sub_agents.values(), *self.judges.values()):
             yield from config.with_helpers()
 
-    def map(self, change: Callable[["AgentConfig"], "AgentConfig"]) -> "AgentConfig":
+    def map(self, change: Callable[[AgentConfig], AgentConfig]) -> AgentConfig:
         """A copy with `change` applied to this agent, and to every sub-agent and judge below it."""
         sub_agents = {name: config.map(change) for name, config in self.sub_agents.items()}
         judges = {place: config.map(change) for place, config in self.judges.items()}

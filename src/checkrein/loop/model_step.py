@@ -4,22 +4,19 @@ import asyncio
 import random
 import time
 import traceback
-from collections.abc import Callable
 from typing import NoReturn
 
 from msgspec.structs import replace
 
 from .._base.errors import ProviderError, SetupError
-from .._base.secrets import Secrets, StreamRedactor
 from ..models.base import Request
-from ..models.reply import Kind, Reply
+from ..models.reply import Reply
 from ..models.settings import Network
 from ..state.compaction import choose_cuts
 from ..state.state import State
 from ..tools.base import Tool
 from ..types.events import (
     ContextShrunk,
-    Event,
     ModelRequested,
     ModelResponded,
     OfferedTool,
@@ -27,10 +24,9 @@ from ..types.events import (
     RequestPrepared,
     RequestRetried,
     SecretRedacted,
-    TextDelta,
-    ThinkingDelta,
 )
 from ..types.messages import Message, ToolCall, Usage
+from .deltas import Deltas
 from .limits import admit, request_size
 from .run import Run
 
@@ -57,7 +53,7 @@ async def request_reply(run: Run) -> None:
         _note_preparation(run, request)
     requested = await admit(run, request, extends_the_last=request.messages is own_messages)
     request.max_tokens = requested.max_tokens
-    deltas = _Deltas(run.reader, config.secrets, hold_text=config.holds_answers) if run.reader else None
+    deltas = Deltas(run.reader, config.secrets, hold_text=config.holds_answers) if run.reader else None
     reply = Reply(deltas.show if deltas else None)
     try:
         await run.caught_up()
@@ -227,28 +223,3 @@ def _give_up(run: Run, error: ProviderError) -> NoReturn:
     tried = f" after {attempts} attempts" if attempts > 1 else ""
     error.args = (f"{run.config.model.name} failed{tried}. {str(error).rstrip('.')}. {advice}".strip(),)
     raise error
-
-
-class _Deltas:
-    """Passes a reply's text to the listener as it arrives, less any secret."""
-
-    def __init__(self, put: Callable[[Event], None], secrets: Secrets, *, hold_text: bool) -> None:
-        self._held_kind = "text" if hold_text else None
-        self._put = put
-        self._redactor = StreamRedactor(secrets) if secrets.values else None
-        self._kind: Kind = "text"
-
-    def show(self, kind: Kind, piece: str) -> None:
-        if kind == self._held_kind:
-            return
-        if self._redactor:
-            if kind != self._kind:
-                self.flush()
-                self._kind = kind
-            piece = self._redactor.feed(piece)
-        if piece:
-            self._put(TextDelta(piece) if kind == "text" else ThinkingDelta(piece))
-
-    def flush(self) -> None:
-        if self._redactor and (rest := self._redactor.flush()):
-            self._put(TextDelta(rest) if self._kind == "text" else ThinkingDelta(rest))

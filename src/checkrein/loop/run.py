@@ -25,7 +25,7 @@ from .tracing import Spans, is_traced
 class Run(Recorder):
     """The loop's view of a run. The executor, tools and toolsets get only its `context`."""
 
-    parent: "Run | None"
+    parent: Run | None
     # These are set while the loop runs.
     context: RunContext
     model: Connection
@@ -39,7 +39,7 @@ class Run(Recorder):
         *,
         context: Mapping[str, Any] | None = None,
         deps: Any = None,
-        parent: "Run | None" = None,
+        parent: Run | None = None,
     ) -> None:
         message = checked_prompt(config, prompt)
         super().__init__(run_id_or_new(run_id), config.secrets, parent)
@@ -69,7 +69,7 @@ class Run(Recorder):
         self.is_abandoned = False
         """Its stream's reader has gone, and it is being cancelled."""
 
-    def child(self, config: AgentConfig, prompt: Prompt, name: str) -> "Run":
+    def child(self, config: AgentConfig, prompt: Prompt, name: str) -> Run:
         """A sub-agent or a judge."""
         return Run(config, prompt, f"{self.id}/{name}", deps=self._given_deps, parent=self)
 

@@ -25,7 +25,7 @@ def is_traced() -> bool:
 class Spans:
     """The spans of one run, from when it starts or resumes until it ends."""
 
-    def __init__(self, started: e.RunStarted, *, content: bool, parent: "Span | None" = None) -> None:
+    def __init__(self, started: e.RunStarted, *, content: bool, parent: Span | None = None) -> None:
         self.has_content = content
         provider, _, model = started.model.partition("/")
         self._model = {
@@ -64,7 +64,7 @@ class Spans:
                 self.span.set_attribute("checkrein.status", event.status)
                 _end(self.span, None if fine else event.status)
 
-    def _end_request(self, span: "Span", event: e.ModelResponded | e.RequestFailed) -> None:
+    def _end_request(self, span: Span, event: e.ModelResponded | e.RequestFailed) -> None:
         span.set_attribute("gen_ai.usage.input_tokens", event.usage.input_tokens)
         span.set_attribute("gen_ai.usage.output_tokens", event.usage.output_tokens)
         span.set_attribute("gen_ai.usage.cache_read.input_tokens", event.usage.cached_input_tokens)
@@ -77,7 +77,7 @@ class Spans:
         _end(span, None if isinstance(event, e.ModelResponded) else getattr(event, "kind", "failed"))
         self._request = None
 
-    def _add_content(self, span: "Span", name: str, value: Any) -> None:
+    def _add_content(self, span: Span, name: str, value: Any) -> None:
         if self.has_content:
             span.set_attribute(name, value if isinstance(value, str) else msgspec.json.encode(value).decode())
 
@@ -96,8 +96,8 @@ def _messages(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def _start(
-    operation: str, target: str, parent: "Span | None", attributes: dict[str, str], *, is_client: bool = False
-) -> "Span":
+    operation: str, target: str, parent: Span | None, attributes: dict[str, str], *, is_client: bool = False
+) -> Span:
     from opentelemetry import trace
 
     return trace.get_tracer("checkrein").start_span(
@@ -108,7 +108,7 @@ def _start(
     )
 
 
-def _end(span: "Span", error: str | None) -> None:
+def _end(span: Span, error: str | None) -> None:
     from opentelemetry.trace import StatusCode
 
     if error:

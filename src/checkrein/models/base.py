@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from .._base.concurrency import TaskOwned
 from .._base.errors import SetupError
@@ -20,8 +20,6 @@ from .settings import ModelSettings
 
 if TYPE_CHECKING:
     from ..tools.context import RunContext
-
-T = TypeVar("T")
 
 
 @dataclass(slots=True, kw_only=True)
@@ -42,12 +40,12 @@ class Request:
     """False once the model has refused media that a tool returned."""
     settings: ModelSettings = field(default_factory=ModelSettings, repr=False, compare=False)
     """The agent's settings, such as `temperature`."""
-    run: "RunContext[Any] | None" = field(default=None, repr=False, compare=False)
+    run: RunContext[Any] | None = field(default=None, repr=False, compare=False)
     """The run that asks."""
     memo: Memo = field(default_factory=dict, repr=False, compare=False)
     """What `fold` has worked out for earlier requests of this conversation."""
 
-    def fold(self, key: Hashable, start: Callable[[], T], add: Callable[[T, Message], T]) -> T:
+    def fold[T](self, key: Hashable, start: Callable[[], T], add: Callable[[T, Message], T]) -> T:
         """Fold the messages, going on from the last request's result if they have only been added to since."""
         seen, value = self.memo.pop(key, ((), None))
         if not seen or self.messages[: len(seen)] != seen:

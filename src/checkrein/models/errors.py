@@ -49,7 +49,7 @@ _PERMANENT_IN_STREAM = "invalid|authenticat|permission|not_found|validation|poli
 def http_failure(status: int | None, headers: Mapping[str, str], body: bytes) -> ProviderError:
     try:
         payload = msgspec.json.decode(body)  # Whatever the content type says: several providers mislabel errors.
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         payload = body.decode(errors="replace")
     if status and 300 <= status < 400 and (location := headers.get("location")):
         # The credentials and query of a URL can be secrets.

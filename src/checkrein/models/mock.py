@@ -148,7 +148,7 @@ def _replies_in(messages: Sequence[Message]) -> int:
     return sum(message.provider == "mock" for message in messages)
 
 
-def _replies_used(state: "State") -> int:
+def _replies_used(state: State) -> int:
     """How far a run has got in the script. A failure that it never overcame is played again."""
     overcome = pending = 0
     for event in state.events:

@@ -3,7 +3,7 @@
 import os
 import re
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 from .._base.errors import SetupError, did_you_mean
 from .._base.secrets import Secrets
@@ -11,8 +11,7 @@ from .._base.secrets import Secrets
 IMAGES = "image/(png|jpeg|gif|webp)"
 _NO_MODEL = "(?!)"
 
-T = TypeVar("T")
-ByModel = tuple[tuple[str, T], ...]
+type ByModel[T] = tuple[tuple[str, T], ...]
 """Patterns of model names, each with its value. The first that is found in the name decides."""
 
 # These hold for a model on any server.
@@ -249,7 +248,7 @@ def first_with_key() -> Provider:
     )
 
 
-def for_model(rules: ByModel[T], model: str, default: T) -> T:
+def for_model[T](rules: ByModel[T], model: str, default: T) -> T:
     return next((value for pattern, value in rules if re.search(pattern, model)), default)
 
 

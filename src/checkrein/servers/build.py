@@ -46,7 +46,7 @@ def _target(settings: ServerSettings, secrets: Secrets) -> Target:
         raise SetupError(f"The server {settings.label!r} is not valid. {error}") from None
 
 
-def _auth_of(settings: ServerSettings, secrets: Secrets) -> "httpx2.Auth | None":
+def _auth_of(settings: ServerSettings, secrets: Secrets) -> httpx2.Auth | None:
     import httpx2  # It is slow to load, and child processes need none of it.
 
     from .client import TokenAuth

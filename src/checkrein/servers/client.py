@@ -21,7 +21,7 @@ class ServerClient(httpx2.AsyncClient):
     """It keeps cookies, so runs that must stay apart may share its `transport` but never the client itself."""
 
     def __init__(
-        self, server: "Server", *, idle_timeout: float | None = None, transport: httpx2.AsyncBaseTransport | None = None
+        self, server: Server, *, idle_timeout: float | None = None, transport: httpx2.AsyncBaseTransport | None = None
     ) -> None:
         assert server.target
         self._server = server

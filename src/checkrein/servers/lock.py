@@ -40,7 +40,7 @@ class Definitions(NamedTuple):
     """The caller said "*", so the server also chooses which tools there are."""
     instructions: str = ""
 
-    def without(self, secrets: Secrets) -> "Definitions":
+    def without(self, secrets: Secrets) -> Definitions:
         """The offer with its secrets redacted. The names of tools stay as they are."""
         clean = dict(zip(self.definitions, secrets.scrub([*self.definitions.values()]), strict=True))
         return Definitions(clean, self.takes_all, secrets.scrub(self.instructions))

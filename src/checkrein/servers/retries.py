@@ -5,12 +5,9 @@ import logging
 import random
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 from ..preflight.http import never_sent
 from ..preflight.outages import delay_after
-
-T = TypeVar("T")
 
 DELAYS = (0.2, 0.4, 0.8, 1.6)
 """The seconds before each retry, unless the server asks for more."""
@@ -38,7 +35,7 @@ class Backoff:
         await asyncio.sleep(delay)
         return True
 
-    async def retry(self, attempt: Callable[[], Awaitable[T]], *, has_effects: bool = False) -> T:
+    async def retry[T](self, attempt: Callable[[], Awaitable[T]], *, has_effects: bool = False) -> T:
         """The result of the first attempt that works. One that `has_effects` is repeated only if it was not sent."""
         while True:
             try:

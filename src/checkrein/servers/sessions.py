@@ -57,7 +57,7 @@ class Claim(NamedTuple):
 
 @dataclass(eq=False)
 class _Slot:
-    sessions: "Sessions"  # This keeps it alive, since the registry of them is weak.
+    sessions: Sessions  # This keeps it alive, since the registry of them is weak.
     server: Server
     key: object
     session: Session
@@ -88,7 +88,7 @@ class Sessions:
         self._changed = asyncio.Event()
 
     @classmethod
-    def of_this_loop(cls) -> "Sessions":
+    def of_this_loop(cls) -> Sessions:
         return _by_loop.setdefault(asyncio.get_running_loop(), cls())
 
     @asynccontextmanager

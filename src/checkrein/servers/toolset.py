@@ -53,7 +53,7 @@ class ServerToolset(Toolset):
     """The servers of the agent's sub-agents."""
     _blocks: dict[asyncio.AbstractEventLoop, _Block] = field(default_factory=dict, init=False)
 
-    def under(self, gate: Gate, lock: Lock | None, name: str) -> "ServerToolset":
+    def under(self, gate: Gate, lock: Lock | None, name: str) -> ServerToolset:
         """These servers as those of a sub-agent called `name`, which its parent's gate and lock bind too."""
         path = f"{name}/{self.path}"
         locks = [*self.locks, (path, lock)] if lock else self.locks

@@ -31,7 +31,7 @@ class Conversation:
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the output tool."""
 
-    def follow(self, earlier: "Conversation") -> int:
+    def follow(self, earlier: Conversation) -> int:
         """Go on from a chat's last send, and give how many of its first messages are kept as they were sent."""
         self.messages[:0] = kept = earlier.history()
         self.before_prompt = tuple(self.messages)
@@ -41,7 +41,7 @@ class Conversation:
         changed = (n for n in range(earlier._prompt_at, len(kept)) if kept[n] != earlier.messages[n])
         return next(changed, len(kept))
 
-    def copy(self) -> "Conversation":
+    def copy(self) -> Conversation:
         twin = copy.copy(self)
         twin.messages, twin.open_calls = list(self.messages), dict(self.open_calls)
         twin._results, twin._withdrawn = dict(self._results), dict(self._withdrawn)

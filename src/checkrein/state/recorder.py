@@ -100,7 +100,7 @@ class Shared:
 class Recorder:
     """Records the events of one run. A sub-agent's go on to its parent's recorder, so that one fold holds them all."""
 
-    def __init__(self, run_id: str, secrets: Secrets | None = None, parent: "Recorder | None" = None) -> None:
+    def __init__(self, run_id: str, secrets: Secrets | None = None, parent: Recorder | None = None) -> None:
         self.id = run_id
         self.secrets = secrets or Secrets()
         self.parent = parent
@@ -116,7 +116,7 @@ class Recorder:
         return cast(Self, self.parent.root) if self.parent else self
 
     @property
-    def payers(self) -> "list[Self]":
+    def payers(self) -> list[Self]:
         """This run and all those whose limits it also spends."""
         above = cast("Self | None", self.parent or (self.outer and self.outer.recorder))
         return [self, *above.payers] if above else [self]

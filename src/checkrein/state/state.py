@@ -168,12 +168,12 @@ class State:
         denial = self.denied.get(server) if server else None
         return f"Its server was {denial}." if denial else self.withheld.get(name)
 
-    def with_descendants(self) -> "Iterator[State]":
+    def with_descendants(self) -> Iterator[State]:
         yield self
         for child in self.children.values():
             yield from child.with_descendants() if child.events else ()
 
-    def child(self, run_id: str) -> "State":
+    def child(self, run_id: str) -> State:
         if run_id not in self.children:
             self.children[run_id] = State()
         return self.children[run_id]
@@ -255,7 +255,7 @@ class State:
             self.answer_pending, self.response = False, None
             self.turns -= 1
 
-    def follow(self, earlier: "State") -> None:
+    def follow(self, earlier: State) -> None:
         """Go on from the chat's send before this one."""
         shared = self.conversation.follow(earlier.closed_conversation())
         self.calls.unknown |= earlier.unknown_calls()

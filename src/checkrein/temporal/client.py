@@ -5,7 +5,7 @@ import os
 import weakref
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from temporalio.api.taskqueue.v1 import TaskQueue
 from temporalio.api.workflowservice.v1 import DescribeTaskQueueRequest
@@ -19,7 +19,7 @@ from ..journal.journal import Journal
 from ..journal.queue import Assignment
 from ..types.events import RunStarted
 from ..types.messages import Prompt
-from ..types.result import OutputT, Result, Wait
+from ..types.result import Result, Wait
 from .connection import (
     TIMEOUT,
     Handle,
@@ -40,7 +40,7 @@ _CANCEL_WAIT = 15
 """Seconds for a holder to hear, for a call in flight to finish, and for servers to close."""
 
 
-class TemporalAgent(Deciding, Generic[OutputT]):
+class TemporalAgent[OutputT](Deciding):
     """Like an `Agent`, but its runs take place on workers. After a decision, a run goes on once nothing else waits.
 
     `agent` is the one that the workers serve, or just its name. `server` is an address or a ready client. The
@@ -49,7 +49,7 @@ class TemporalAgent(Deciding, Generic[OutputT]):
 
     @overload
     def __init__(
-        self: "TemporalAgent[str]",
+        self: TemporalAgent[str],
         agent: str,
         server: str | Client,
         *,
@@ -190,7 +190,7 @@ class TemporalAgent(Deciding, Generic[OutputT]):
     def _stream(self, run_id: str, begin: Callable[[], Awaitable[Begun]]) -> RemoteStream[OutputT]:
         return RemoteStream(self.journal, run_id, begin, self._conclude, self.cancel)
 
-    def _conclude(self, state: "State") -> Result[OutputT]:
+    def _conclude(self, state: State) -> Result[OutputT]:
         return self._agent.result_of(state) if self._agent else state.result(state.ended and state.ended.answer)
 
     async def _connected(self) -> Client:

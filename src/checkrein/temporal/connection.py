@@ -66,13 +66,13 @@ async def connect(server: str | Client, variables: Mapping[str, str | None]) -> 
     return client
 
 
-def served_as(agent: "Agent[Any]") -> str:
+def served_as(agent: Agent[Any]) -> str:
     if not agent.name:
         raise SetupError("Workers know an agent by its name. Pass name= to Agent.")
     return agent.name
 
 
-def redact_temporals_key(journal: "Journal") -> None:
+def redact_temporals_key(journal: Journal) -> None:
     journal.redact_also(os.environ.get("TEMPORAL_API_KEY"))
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from typing import TYPE_CHECKING, Generic, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 from temporalio.client import WorkflowFailureError
 from temporalio.exceptions import CancelledError
@@ -13,7 +13,7 @@ from temporalio.service import RPCError, RPCStatusCode
 from .._base.errors import CheckreinError, ServerError
 from ..journal.journal import Journal
 from ..types.events import OK_STATUSES, Event, RunEnded, TextDelta
-from ..types.result import OutputT, Result, RunFinished
+from ..types.result import Result, RunFinished
 from .connection import Handle, as_error, is_being_cancelled
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class Begun(NamedTuple):
     """How many of the run's events are from before, and so are not shown."""
 
 
-class RemoteStream(Generic[OutputT]):
+class RemoteStream[OutputT]:
     """Iterate it for a run's events; the last is `RunFinished`. The run does not wait for its reader.
 
     Cancelling the reader, or leaving an `async with` block early, cancels a run that this stream started or resumed.
@@ -41,7 +41,7 @@ class RemoteStream(Generic[OutputT]):
         journal: Journal,
         run_id: str,
         begin: Callable[[], Awaitable[Begun]],
-        conclude: Callable[["State"], Result[OutputT]],
+        conclude: Callable[[State], Result[OutputT]],
         cancel: Callable[[str], Awaitable[None]] | None = None,
     ) -> None:
         self.run_id = run_id
@@ -82,7 +82,7 @@ class RemoteStream(Generic[OutputT]):
                 async with contextlib.aclosing(self._tail(await asyncio.shield(beginning))) as events:
                     async for event in events:
                         yield event
-            except (asyncio.CancelledError, GeneratorExit):
+            except asyncio.CancelledError, GeneratorExit:
                 try:
                     await beginning
                     if cancel:
@@ -94,7 +94,7 @@ class RemoteStream(Generic[OutputT]):
         assert self.result
         yield RunFinished(self.result)
 
-    def _settle(self, state: "State") -> None:
+    def _settle(self, state: State) -> None:
         self.result = self._conclude(state) if state.ended else None
 
     async def _tail(self, begun: Begun) -> AsyncGenerator[Event]:

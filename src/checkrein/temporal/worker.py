@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from itertools import takewhile
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from temporalio import activity
 from temporalio.client import Client
@@ -26,7 +26,6 @@ from .workflow import ADVANCE, CANCEL, DEFAULT_QUEUE, REPORT, SUBMIT, AgentRun, 
 if TYPE_CHECKING:
     from ..state.state import State
 
-T = TypeVar("T")
 
 log = logging.getLogger("checkrein")
 _BEAT = timedelta(seconds=2)  # A cancellation arrives in the reply to a heartbeat.
@@ -147,7 +146,7 @@ class _Activities:
     async def report(self, job: Job) -> Outcome | None:
         return await self._attempt(job, _report)
 
-    async def _attempt(self, job: Job, work: Callable[[_Attempt], Coroutine[Any, Any, T]]) -> T:
+    async def _attempt[T](self, job: Job, work: Callable[[_Attempt], Coroutine[Any, Any, T]]) -> T:
         failure: CheckreinError
         try:
             if job.agent not in self.served:
@@ -157,7 +156,7 @@ class _Activities:
             if self._draining:
                 attempt.suspend.set()
             return await self._with_heartbeats(attempt, work(attempt))
-        except (RunSuspended, asyncio.CancelledError):
+        except RunSuspended, asyncio.CancelledError:
             if _cancel_requested():
                 raise asyncio.CancelledError from None
             failure = RunBusy("The run was handed back.")
@@ -177,7 +176,7 @@ class _Activities:
                 await agent.journal.queue.refuse(job.run_id)
         raise as_failure(failure)
 
-    async def _with_heartbeats(self, attempt: _Attempt, work: Coroutine[Any, Any, T]) -> T:
+    async def _with_heartbeats[T](self, attempt: _Attempt, work: Coroutine[Any, Any, T]) -> T:
         self.running[attempt] = task = asyncio.create_task(work)
         while not task.done():
             try:
@@ -241,7 +240,7 @@ async def _outwait_holder(attempt: _Attempt) -> None:
         await asyncio.sleep(0.5)
 
 
-def _deadliest_call(state: "State") -> tuple[str, int]:
+def _deadliest_call(state: State) -> tuple[str, int]:
     """The tool of the call that was begun most often with no result, and how often.
 
     Only an idempotent call is made again unasked, so only such a call can kill one worker after another.

@@ -57,7 +57,7 @@ class AgentRun:
     async def run(self, job: Job) -> str:
         try:
             return await self._until_over(job)
-        except (asyncio.CancelledError, ActivityError):
+        except asyncio.CancelledError, ActivityError:
             if workflow.cancellation_reason() is None:
                 raise
         await workflow.execute_activity(CANCEL, job, **_ACTIVITY)  # It may have been queued or paused.

@@ -8,9 +8,9 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
-from types import UnionType
 from typing import Any, Protocol
 
+from .._base.annotations import parameters_of
 from .._base.concurrency import call_user_code, in_thread
 from .._base.errors import SetupError
 from .._base.json_schema import JsonSchema, refuse_miscased
@@ -117,7 +117,7 @@ def layers(function: Any) -> list[Any]:
 
 def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     try:
-        return list(inspect.signature(function).parameters.values())
+        return parameters_of(function)
     except ValueError:  # Some functions that are written in C have no signature.
         return []
 
@@ -134,10 +134,14 @@ def _unaliased(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 
 def _is_run_context(annotation: Any) -> bool:
-    if isinstance(annotation, str):  # It may name a type that was imported only for type checkers.
+    if isinstance(annotation, typing.TypeAliasType):
+        return _is_run_context(annotation.__value__)
+    if isinstance(
+        annotation := getattr(annotation, "__forward_arg__", annotation), str
+    ):  # It may name a type that was imported only for type checkers.
         return bool(re.fullmatch(r"""['"]?(\w+\.)?RunContext(\[.*])?( \| None)?['"]?""", annotation))
     origin = typing.get_origin(annotation)
-    if origin in (typing.Annotated, typing.Union, UnionType):
+    if origin in (typing.Annotated, typing.Union):
         return any(map(_is_run_context, typing.get_args(annotation)))
     return (origin or annotation) is RunContext
 

@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, Generic
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 import pydantic_core
-from typing_extensions import TypeVar
 
 from .._base.errors import SetupError
 from .._base.secrets import Secrets
@@ -22,11 +21,9 @@ if TYPE_CHECKING:
     from ..state.recorder import Recorder
     from .nesting import Scope
 
-DepsT = TypeVar("DepsT", default=Any, covariant=True)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class RunContext(Generic[DepsT]):
+class RunContext[DepsT = Any]:
     """What a tool, a toolset or a hook knows of its run. A tool gets it through a parameter of this type.
 
     To test a tool by itself, build one: `RunContext(context={"customer": 7}, deps=database)`.
@@ -40,11 +37,11 @@ class RunContext(Generic[DepsT]):
     """The run's id. A sub-agent's is `parent/call`."""
     call: ToolCall | None = None
     """The tool call that is being made, if one is."""
-    recorder: "Recorder | None" = field(default=None, repr=False)
+    recorder: Recorder | None = field(default=None, repr=False)
     """For Checkrein's own use: the run's record. None outside a run."""
-    approver: "Approver | None" = field(default=None, repr=False)
+    approver: Approver | None = field(default=None, repr=False)
     """For Checkrein's own use: the way to reach a person."""
-    scope: "Scope | None" = field(default=None, repr=False)
+    scope: Scope | None = field(default=None, repr=False)
     """For Checkrein's own use: what a run that is started from here joins."""
 
     def __post_init__(self) -> None:
@@ -66,7 +63,7 @@ _NOT_IN_A_CALL = "An idempotency key exists only inside a tool that an agent is 
 current_run: ContextVar[RunContext | None] = ContextVar("current_run", default=None)
 
 
-def current_call() -> "tuple[Recorder, ToolCall]":
+def current_call() -> tuple[Recorder, ToolCall]:
     """For Checkrein's own tools: the record of the run that is calling, and its call."""
     run = current_run.get()
     assert run and run.recorder and run.call  # noqa: PT018

@@ -4,11 +4,11 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable
-from typing import Annotated, Any, Generic, ParamSpec, TypeVar, overload
+from typing import Annotated, Any, overload
 
 import pydantic
 
-from .._base.annotations import for_pydantic
+from .._base.annotations import parameters_of
 from .._base.errors import SetupError
 from .._base.options import Options, Seconds
 from .._base.type_checker import InvalidValue, TypeChecker
@@ -16,9 +16,6 @@ from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_fu
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 
 class FunctionOptions(Options):
@@ -29,7 +26,7 @@ class FunctionOptions(Options):
     timeout: Seconds | None = DEFAULT_TIMEOUT
 
 
-class FunctionTool(Generic[P, R]):
+class FunctionTool[**P, R]:
     """A function with its tool options. Calling it calls the function."""
 
     def __init__(self, function: Callable[P, R], options: FunctionOptions) -> None:
@@ -40,7 +37,7 @@ class FunctionTool(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         return self.function(*args, **kwargs)
 
-    def __get__(self, instance: object, owner: type | None = None) -> "FunctionTool[..., R]":
+    def __get__(self, instance: object, owner: type | None = None) -> FunctionTool[..., R]:
         """Lets `@tool` decorate a method."""
         return FunctionTool(self.function.__get__(instance, owner), self.options)
 
@@ -54,11 +51,11 @@ class ToolOptions(typing.TypedDict, total=False):
 
 
 @overload
-def tool(function: Callable[P, R], /, **options: typing.Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
+def tool[**P, R](function: Callable[P, R], /, **options: typing.Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
 @overload
-def tool(function: "str | Agent[Any]", /, **options: typing.Unpack[ToolOptions]) -> FunctionTool[..., Any]: ...
+def tool(function: str | Agent[Any], /, **options: typing.Unpack[ToolOptions]) -> FunctionTool[..., Any]: ...
 @overload
-def tool(**options: typing.Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool[**P, R](**options: typing.Unpack[ToolOptions]) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
 def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
     """Set the options of a function, an agent or a built-in, as a call or as a decorator.
 
@@ -128,12 +125,14 @@ def _parameters(
 ) -> list[inspect.Parameter]:
     """What the model fills in. Whatever a `functools.partial` binds, however deep, stays the caller's."""
     bound = {
-        name for it in partials for name in [*it.keywords, *list(inspect.signature(it.func).parameters)[: len(it.args)]]
+        name
+        for it in partials
+        for name in [*it.keywords, *(one.name for one in parameters_of(it.func)[: len(it.args)])]
     }
     inner = layers(function)[-1]
     namespace = getattr(inner if inspect.isroutine(inner) else inner.__call__, "__globals__", {})
     parameters = []
-    for parameter in inspect.signature(function).parameters.values():
+    for parameter in parameters_of(function):
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
             raise TypeError(f"{parameter} has no name that a model could give.")
         if parameter.name in takes_run and parameter.kind is parameter.POSITIONAL_ONLY:
@@ -142,7 +141,7 @@ def _parameters(
             # One at a time: the return type may be imported for type checkers only.
             holder = type("holder", (), {"__annotations__": {"it": parameter.annotation}})
             hint = typing.get_type_hints(holder, namespace, namespace, include_extras=True)["it"]
-            parameters.append(parameter.replace(annotation=Any if hint is parameter.empty else for_pydantic(hint)))
+            parameters.append(parameter.replace(annotation=Any if hint is parameter.empty else hint))
     return parameters
 
 

@@ -60,7 +60,7 @@ class Scope:
             await asyncio.wait([asyncio.wrap_future(done) for done in running])
 
     @contextmanager
-    def _joined_by(self, inner: "Recorder") -> Iterator[None]:
+    def _joined_by(self, inner: Recorder) -> Iterator[None]:
         task, done, shared = asyncio.current_task(), concurrent.futures.Future[None](), self.recorder.shared
         assert task
         with shared.purse.lock:
@@ -86,7 +86,7 @@ def _scope_here() -> Scope | None:
     return scope if scope and scope._pid == os.getpid() else None
 
 
-def nested(recorder: "Recorder") -> AbstractContextManager[None]:
+def nested(recorder: Recorder) -> AbstractContextManager[None]:
     """Around a run. If another run's tool or guardrail is starting it, it joins that run."""
     scope = None if recorder.parent else _scope_here()
     return scope._joined_by(recorder) if scope else nullcontext()

@@ -85,7 +85,7 @@ def _data(value: Any) -> Any:
         if dataclasses.is_dataclass(type(value)):
             return _data({field.name: getattr(value, field.name) for field in dataclasses.fields(value)})
         return pydantic_core.to_jsonable_python(value, fallback=lambda item: _data(_plain(item)))
-    except (_Unfinished, RecursionError):
+    except _Unfinished, RecursionError:
         raise
     except Exception:  # One odd object must not cost the model the data around it.
         return _described(value)

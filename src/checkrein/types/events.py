@@ -66,7 +66,7 @@ class Recorded(Event, frozen=True, kw_only=True):
     at: float = field(default_factory=time.time)
 
     @property
-    def innermost(self) -> "Recorded":
+    def innermost(self) -> Recorded:
         """The event itself or, for a `SubAgentEvent`, what happened in the sub-agent."""
         return self.event.innermost if isinstance(self, SubAgentEvent) else self
 

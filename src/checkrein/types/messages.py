@@ -67,8 +67,7 @@ class Media(_Part, tag="media", frozen=True):
 
 
 def _mime_type(name: str) -> str:
-    # Python 3.11 does not know WebP, which every provider takes.
-    found = "image/webp" if name.lower().endswith(".webp") else mimetypes.guess_type(name)[0]
+    found = mimetypes.guess_file_type(name)[0]
     if found is None:
         raise SetupError(f"The name {name!r} does not show what kind of file it is. Give `Media` a mime_type.")
     return found

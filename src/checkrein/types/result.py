@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 import pydantic_core
@@ -13,8 +13,6 @@ from ..preflight import Observation
 from .events import OK_STATUSES, Event, Recorded, Status, WaitKind
 from .history import dump_history
 from .messages import Media, Message, Usage
-
-OutputT = TypeVar("OutputT", covariant=True)
 
 _JSON_FIELDS = (
     *("run_id", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
@@ -42,7 +40,7 @@ class Wait(Struct, frozen=True):
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Result(Generic[OutputT]):
+class Result[OutputT]:
     """Plain data: holding a result keeps no agent or connection alive."""
 
     run_id: str

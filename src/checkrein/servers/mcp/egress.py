@@ -69,7 +69,7 @@ class _Vetting(httpx2.AsyncBaseTransport):
             pinned = PinnedTransport(str(request.url), addresses.pop(0), transport=self._direct)
             try:
                 return await pinned.handle_async_request(request)
-            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+            except httpx2.ConnectError, httpx2.ConnectTimeout:
                 if not addresses:
                     raise
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Login(httpx2.Auth):
     """It refreshes tokens, but never asks a person: a request that needs one is refused, with the command to run."""
 
-    def __init__(self, server: "MCPSettings", secrets: Secrets) -> None:
+    def __init__(self, server: MCPSettings, secrets: Secrets) -> None:
         from platformdirs import user_state_path
 
         self._server = server
@@ -35,7 +35,7 @@ class Login(httpx2.Auth):
         self._folder: Path = user_state_path("checkrein") / "logins" / name
         self._challenge = self._folder.with_suffix(".challenge")
 
-    async def account(self) -> "Account":
+    async def account(self) -> Account:
         if self._account is None:
             oauth = await load_off_loop(lambda: importlib.import_module(".oauth", __package__))
             self._account = oauth.Account(self._server, self._secrets, self._folder)

@@ -28,7 +28,7 @@ _ADVICE = {
 
 
 class Account:
-    def __init__(self, server: "MCPSettings", secrets: Secrets, folder: Path) -> None:
+    def __init__(self, server: MCPSettings, secrets: Secrets, folder: Path) -> None:
         url, given = str(server.url), server.oauth or OAuth()
         self._url = url
         self._secrets = secrets

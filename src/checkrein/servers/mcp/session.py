@@ -5,7 +5,7 @@ import contextvars
 import logging
 from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any
 
 import mcp_types as types
 from mcp import Client
@@ -21,8 +21,6 @@ from .listing import Catalog, Listing
 from .settings import MCPSettings
 from .stdio import ServerProcess
 from .streamable_http import ServerEndpoint
-
-T = TypeVar("T")
 
 MOST_UNASKED = 100_000  # Lines from a child process, from one listing to the next.
 _TOO_DEEP = "Invalid JSON: recursion limit exceeded"
@@ -170,7 +168,7 @@ class MCPSession:
         return None
 
 
-async def detached(request: Coroutine[Any, Any, T]) -> T:
+async def detached[T](request: Coroutine[Any, Any, T]) -> T:
     """Make a request of the SDK, which holds on to its sender's context variables for as long as the session lasts."""
     return await asyncio.create_task(request, context=detached_variables())
 

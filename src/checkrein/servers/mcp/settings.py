@@ -120,7 +120,7 @@ class MCPSettings(ServerSettings):
         """`logout`, for blocking code."""
         return run_blocking(self.logout())
 
-    def _login(self) -> "Login":
+    def _login(self) -> Login:
         from .login import Login
 
         if not self.takes_login:
