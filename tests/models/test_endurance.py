@@ -77,7 +77,7 @@ async def test_keep_alives_after_the_reply_do_not_hold_the_run(server):
 
 @pytest.mark.parametrize("provider", DIALECTS)
 async def test_a_frame_of_deep_json_is_refused(provider, server):
-    server.play(sse('{"a": ' + "[" * 100_000 + "]" * 100_000 + "}"))
+    server.play(sse('{"a": ' + "[" * 1_000_000 + "]" * 1_000_000 + "}"))
     with pytest.raises(ProviderError, match="makes no sense"):
         await agent_on(server, provider, network={"retries": 0}).run("Go.")
 

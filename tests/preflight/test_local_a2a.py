@@ -46,7 +46,9 @@ def signed_by_hand(card, payload, **header):
     key = Ed25519PrivateKey.generate()
     public = jwt.get_algorithm_by_name("EdDSA").to_jwk(key.public_key(), as_dict=True)
     protected, _, signature = (
-        jwt.PyJWS().encode(rfc8785.dumps(payload), key, "EdDSA", {"jwk": public, **header}).split(".")
+        jwt.PyJWS()
+        .encode(rfc8785.dumps(payload), jwt.Key.load(key, "EdDSA"), "EdDSA", {"jwk": public, **header})
+        .split(".")
     )
     return card | {"signatures": [{"protected": protected, "signature": signature}]}, public
 

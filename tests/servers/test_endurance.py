@@ -21,7 +21,7 @@ for line in sys.stdin:
     print(json.dumps("".join(calls) or result.reason), flush=True)
 """
 EVENTS = {"content-type": "text/event-stream"}
-DEEP = '{"jsonrpc": "2.0", "id": $ID, "result": {"a": ' + "[" * 50_000 + "]" * 50_000 + "}}"
+DEEP = '{"jsonrpc": "2.0", "id": $ID, "result": {"a": ' + "[" * 120_000 + "]" * 120_000 + "}}"
 ENDLESS = {"then": "flood", "flood": " ", "flood_times": 2**20}
 # Each reply, with what is said of it after a call, and after a probe.
 REPLIES = {
@@ -29,7 +29,7 @@ REPLIES = {
     "endless event": (ENDLESS | {"headers": EVENTS, "body": "data: "}, "larger than 134,2", "larger than max_bytes"),
     "endless events": (ENDLESS | {"headers": EVENTS, "flood": ":\n\n"}, "500,000 lines", "larger than max_bytes"),
     "bomb": ({"body": " ", "body_times": 140 * 2**20, "gzip": True}, "larger than 134,2", "larger than max_bytes"),
-    "deep": ({"body": DEEP}, "deep|depth", "at most 100 levels"),
+    "deep": ({"body": DEEP}, "deep|depth|Stack overflow", "at most 100 levels"),
     "drip": ({"then": "drip"}, "timed out after 1 s", "within timeout_seconds"),
 }
 

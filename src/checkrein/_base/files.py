@@ -11,8 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .errors import CheckreinError, SetupError
+lazy import jsonc  # type: ignore[import-untyped]
 
+from .errors import CheckreinError, SetupError
+lazy from ..preflight.strict_json import is_shallow
+
+_DEEPEST = 400
 LARGEST_FILE = 2**20
 LARGEST_INPUT = 128 * 2**20
 """A prompt on stdin, or an attachment."""
@@ -61,11 +65,10 @@ def read_json(path: Path, limit: int = LARGEST_FILE, *, from_editor: bool = Fals
     """`from_editor` allows the comments and last commas that editors allow in their settings."""
     content = read_limited(path, limit)
     try:
-        if from_editor:
-            import jsonc  # type: ignore[import-untyped]
-
-            return jsonc.loads(content.decode(json.detect_encoding(content)))
-        return json.loads(content)
+        value = jsonc.loads(content.decode(json.detect_encoding(content))) if from_editor else json.loads(content)
+        if not is_shallow(value, _DEEPEST):
+            raise RecursionError
+        return value
     except json.JSONDecodeError as error:
         advice = "JSON allows no comments, last commas or ``` fences."
         if not error.doc.strip():

@@ -18,10 +18,13 @@ def parse_object(body: bytes) -> dict[str, Any] | None:
 
 
 def is_shallow(value: Any, levels: int = DEEPEST) -> bool:
-    if not isinstance(value, dict | list):
-        return True
-    children = value.values() if isinstance(value, dict) else value
-    return levels > 0 and all(is_shallow(child, levels - 1) for child in children)
+    """Python's parser takes as many levels as fit on the stack, which is far more than other code can walk."""
+    level = [value]
+    for _ in range(levels + 1):
+        if not (containers := [it for it in level if isinstance(it, dict | list)]):
+            return True
+        level = [child for it in containers for child in (it.values() if isinstance(it, dict) else it)]
+    return False
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
