@@ -53,9 +53,11 @@ lazy from .tools.context import run_context as run_context
 lazy from .tools.function import tool as tool
 lazy from .tools.toolset import OpenToolset as OpenToolset
 lazy from .tools.toolset import Toolset as Toolset
+lazy from .types.events import AgentChanged as AgentChanged
 lazy from .types.events import AnswerRejected as AnswerRejected
 lazy from .types.events import ApprovalDecided as ApprovalDecided
 lazy from .types.events import ApprovalRequested as ApprovalRequested
+lazy from .types.events import ApprovalWithdrawn as ApprovalWithdrawn
 lazy from .types.events import AssertionFailed as AssertionFailed
 lazy from .types.events import CallResolved as CallResolved
 lazy from .types.events import CallWaiting as CallWaiting
@@ -63,9 +65,11 @@ lazy from .types.events import ContextShrunk as ContextShrunk
 lazy from .types.events import Emitted as Emitted
 lazy from .types.events import EndpointObserved as EndpointObserved
 lazy from .types.events import Event as Event
+lazy from .types.events import FailedOver as FailedOver
 lazy from .types.events import GuardrailEscalation as GuardrailEscalation
 lazy from .types.events import GuardrailFailed as GuardrailFailed
 lazy from .types.events import GuardrailPassed as GuardrailPassed
+lazy from .types.events import HandedOff as HandedOff
 lazy from .types.events import LimitReached as LimitReached
 lazy from .types.events import Logged as Logged
 lazy from .types.events import ModelRequested as ModelRequested

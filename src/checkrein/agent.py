@@ -3,7 +3,7 @@
 import asyncio
 import copy
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from contextlib import AsyncExitStack
 from contextvars import ContextVar
 from dataclasses import replace
@@ -29,7 +29,7 @@ from .journal.origin import AgentSource, defining_module
 from .loop.answer_step import saved_output
 from .loop.config import AgentConfig
 from .loop.guardrails import check_guardrails
-from .loop.identity import identify, safeguards
+from .loop.identity import safeguards
 from .loop.loop import execute
 from .loop.run import Run
 from .loop.settings import AgentSettings, Limits
@@ -66,8 +66,10 @@ class Agent[OutputT](Deciding):
 
     Args:
         model: `provider/model`, a `Mock` or your own `Model`. By default, the first provider that has a key.
-        system: The system prompt.
+        fallbacks: Models that take over, in order, when it fails. A dict gives one settings of its own.
+        system: The system prompt, or a function of the `RunContext` that gives it.
         tools: Functions, built-ins by name, servers, other agents, and your own `Tool` or `Toolset`.
+        handoffs: Agents that the model may pass the conversation to.
         output: The type of the answer, or its JSON Schema. By default, text.
         skills: Files or Agent Skills folders to put ahead of the system prompt.
         name: What the agent is called as another's tool, on workers and in a lock file.
@@ -115,8 +117,10 @@ class Agent[OutputT](Deciding):
         self: Agent[T],
         model: str | Model | None = None,
         *,
-        system: str | None = None,
+        fallbacks: Sequence[str | Model | Mapping[str, Any]] = (),
+        system: str | Callable[[RunContext[Any]], str | Awaitable[str]] | None = None,
         tools: Iterable[Callable[..., Any] | str | Tool | Toolset | ServerSettings | Agent[Any]] = (),
+        handoffs: Iterable[Agent[Any] | Callable[..., Any] | str] = (),
         output: TypeForm[T] | None = None,
         skills: SkillPaths = (),
         name: str | None = None,
@@ -163,10 +167,10 @@ class Agent[OutputT](Deciding):
         self._configure(model, settings, _source.get() or AgentSource(module=defining_module()))
         refuse_other_journals(self._config)
 
-    def _configure(self, model: str | Model | None, settings: dict[str, Any], source: AgentSource) -> None:
+    def _configure(self, model: str | Model | None, settings: dict[str, Any], source: AgentSource, *like: Any) -> None:
         for name in settings.keys() - AgentSettings.model_fields.keys() - AgentSettings.renamed_settings.keys():
             raise SetupError(f"Agent has no setting {name!r}.{did_you_mean(name, AgentSettings.model_fields)}")
-        self._config = build(model, AgentSettings(**settings), source)
+        self._config = build(model, AgentSettings(**settings), source, *like)
         self._model = self.model if model is None else model
         self._holds: dict[asyncio.AbstractEventLoop, list[AsyncExitStack]] = {}
 
@@ -203,13 +207,14 @@ class Agent[OutputT](Deciding):
         return agent._copy(overrides, f"{os.path.abspath(where) if where.endswith('.py') else where}:{attr}")
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values for these settings, or another `model`. It shares no connection with this one."""
+        """A copy with other values for these settings, or another `model`. It shares the connections that still fit."""
         return self._copy(changes, self._config.source_name)
 
     def _copy(self, changes: dict[str, Any], source_name: str | None) -> Self:
         settings = {name: getattr(self.settings, name) for name in self.settings.model_fields_set} | changes
         other = copy.copy(self)
-        other._configure(settings.pop("model", self._model), settings, replace(self._config.source, name=source_name))
+        source = replace(self._config.source, name=source_name)
+        other._configure(settings.pop("model", self._model), settings, source, self._config, changes.keys())
         return other
 
     @property
@@ -385,8 +390,8 @@ class Agent[OutputT](Deciding):
             config.model.check_key()
 
     def fingerprint(self) -> dict[str, str]:
-        """A digest of each part of the agent, such as its model and its limits, to compare with another process's."""
-        return identify(self._config) | safeguards(self._config)
+        """Digests of the agent's limits and of what it asks a person about, to compare with a worker's."""
+        return safeguards(self._config)
 
     def redact(self, text: str) -> str:
         """The text with this agent's secrets replaced by `[redacted]`."""
@@ -395,7 +400,7 @@ class Agent[OutputT](Deciding):
     def result_of(self, state: State) -> Result[OutputT]:
         """The result of a run that was read from the journal, with its output as this agent's type."""
         with setting(current_run, RunContext(context=state.started.context, run_id=state.started.run_id)):
-            return state.result(saved_output(state, self._config.output_tool))
+            return state.result(saved_output(state, self._config.agent_for(state.started).output_tool))
 
     def _new_run(self, prompt: Prompt | None, run_id: str | None, context: Context, deps: Any) -> Run:
         context = inherited_context() if context is None else context
@@ -417,9 +422,11 @@ class Agent[OutputT](Deciding):
         config = self._config
         async with AsyncExitStack() as hold:
             with config.redacting_errors():
-                for toolset in config.all_toolsets:
-                    await hold.enter_async_context(toolset.keep_open())
-                await hold.enter_async_context(config.connection.hold())
+                for agent in (config, *config.team.values()):
+                    for toolset in agent.all_toolsets:
+                        await hold.enter_async_context(toolset.keep_open())
+                    for on_model in agent.on_each_model:
+                        await hold.enter_async_context(on_model.connection.hold())
             await hold.enter_async_context(config.journal.connected())
             self._holds.setdefault(asyncio.get_running_loop(), []).append(hold.pop_all())
         return self

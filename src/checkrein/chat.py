@@ -177,6 +177,7 @@ class Chat[OutputT]:
                 f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it; or abandon it."
             )
         run.state = fold([], self._last, self._added)
+        run.start = replace(run.start, handed_to=self._last.started.handed_to if self._last else None)
         if self._journal:
             run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))
 

@@ -20,10 +20,11 @@ from ._base.text import escape_json
 from .journal.export import read_export, reading_export, without_folders
 from .journal.journal import MemoryJournal, OpenedRun
 from .journal.marks import alike
-from .loop.config import AgentConfig
+from .loop.config import AgentConfig, Standby
 from .loop.loop import execute
 from .loop.run import Run
 from .models.base import Model, Request, SharedConnection
+from .models.health import Health
 from .models.prices import Pricing
 from .models.reply import Reply
 from .servers.mcp.settings import MCPSettings
@@ -31,7 +32,7 @@ from .state.pending import IN_DOUBT
 from .state.recorder import RunLog
 from .state.state import State, fold
 from .tools.base import PreparedCall, Tool
-from .tools.context import RunContext, current_call
+from .tools.context import RunContext, current_call, current_run
 from .tools.toolset import OpenToolset, Toolset
 from .types import events as e
 from .types.history import dump_history
@@ -60,9 +61,9 @@ class Recording:
 
     async def replay(self, config: AgentConfig) -> Result[Any]:
         """Raises `ReplayMismatch` unless the agent does what the recorded one did."""
-        started, then = self.state.started, self.state.ended
+        started, then = cast(e.RunStarted, self.state.events[0]), self.state.ended
         run = Run(config.map(self._played), started.prompt, started.run_id, context=started.context)
-        run.start = msgspec.structs.replace(run.start, history=started.history)
+        run.start = msgspec.structs.replace(run.start, history=started.history, handed_to=started.handed_to)
         run.state = fold([], history=started.history)
         run.state.redacted = self.state.redacted  # The recording holds only the marks, so nothing is redacted anew.
         result, now = await execute(run), run.state.ended
@@ -77,16 +78,33 @@ class Recording:
         raise error
 
     def _played(self, config: AgentConfig) -> AgentConfig:
+        own, *fallbacks = [
+            Standby(model := _RecordedModel(self, it), SharedConnection(model), _RecordedHealth(self, place), {})
+            for place, it in enumerate(config.on_each_model)
+        ]
+        is_function = callable(config.settings.system)
         return replace(
             config,
-            model=(model := _RecordedModel(self, config)),
-            connection=SharedConnection(model),
+            # What a function gave, such as the date, is as much an input of the run as a tool's result.
+            settings=config.settings.model_copy(update={"system": self._system} if is_function else {}),
+            system=None if is_function else config.system,
+            model=own.model,
+            connection=own.connection,
+            health=own.health,
+            fallbacks=[
+                replace(it, settings=real.settings) for it, real in zip(fallbacks, config.fallbacks, strict=True)
+            ],
             tools={name: self.played_tool(tool) for name, tool in config.tools.items()},
             servers=replace(config.servers, servers=(), below=()),
             toolsets=[_RecordedToolset(self, config)],
             hooks=config.hooks.without("after_call"),  # Recorded results have already been through `after_call`.
             journal=_PausableMemory(),
         )
+
+    def _system(self, run: RunContext) -> str | None:
+        if not (prepared := self.track(run.run_id).upcoming):
+            return None
+        return prepared.system if prepared.own_system is None else prepared.own_system
 
     def played_tool(self, tool: Tool) -> Tool:
         """The tool with its arguments still checked, but its result from the recording."""
@@ -137,6 +155,7 @@ class _Exchange:
     prepared: e.RequestPrepared
     messages: tuple[Message, ...]
     ending: e.ModelResponded | e.RequestRetried
+    fallback: int
 
 
 class _Track:
@@ -150,6 +169,11 @@ class _Track:
         self.server_tools = {tool.name: tool for request in requests for tool in request.tools if tool.server}
         self.checkers = {name: JsonSchema(tool.schema) for name, tool in self.server_tools.items()}
 
+    @property
+    def upcoming(self) -> e.RequestPrepared | None:
+        """How the next request was prepared, or else the last."""
+        return self.exchanges[0].prepared if self.exchanges else self.state.prepared
+
 
 def _exchanges(events: Sequence[e.Recorded]) -> list[_Exchange]:
     state, found = fold(events[:1]), []
@@ -157,7 +181,7 @@ def _exchanges(events: Sequence[e.Recorded]) -> list[_Exchange]:
         # A failure counts only if it changed the conversation.
         if isinstance(event, e.ModelResponded) or (isinstance(event, e.RequestRetried) and event.kind != "transient"):
             assert state.prepared
-            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event))
+            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event, state.fallback))
         turns = state.turns
         state.apply(event)
         if state.turns < turns:  # A resume dropped the reply that a limit had cut off.
@@ -190,7 +214,7 @@ class _RecordedToolset(Toolset):
         live, track = cast(Run, run.recorder), self.recording.track(run.run_id)
         live.state.waiting.decisions |= track.state.waiting.decisions
         try:
-            yield OpenToolset(self._tools(track), track.state.prepared.instructions if track.state.prepared else {})
+            yield OpenToolset(self._tools(track), track.upcoming.instructions if track.upcoming else {})
         except _RanOut:
             _stop_as_recorded(live, track.state)
 
@@ -227,6 +251,19 @@ def _stop_as_recorded(run: Run, then: State) -> None:
     if run.parent and then.ended.status == "failed" and then.stopped_by:
         raise ProviderError(then.ended.reason)
     return run.end(then.ended.status, then.ended.reason, resumable=True)
+
+
+class _RecordedHealth(Health):
+    """A model is up exactly when it gave the next recorded reply."""
+
+    def __init__(self, recording: Recording, place: int) -> None:
+        super().__init__()
+        self._recording, self._place = recording, place
+
+    def admits(self) -> bool:
+        run = current_run.get()
+        exchanges = self._recording.track(run.run_id).exchanges if run else []
+        return not exchanges or exchanges[0].fallback == self._place
 
 
 class _RecordedModel(Model):

@@ -86,6 +86,7 @@ class Secrets:
     def __init__(self, values: Iterable[str | None] = ()) -> None:
         self._lasting = _Spelt()
         self._recent: dict[Hashable, _Recent] = {}
+        self._included: tuple[Secrets, ...] = ()
         self.add(*values)
         _in_use[id(self)] = self
 
@@ -93,6 +94,10 @@ class Secrets:
         found = {well_formed(value) for value in values if value and _can_be_told_apart(value)}
         if not found.issubset(self._lasting.values):
             self._lasting = _Spelt([*self._lasting.values, *(it for value in found for it in _spellings(value))])
+
+    def include(self, other: Secrets) -> None:
+        """Take on another agent's secrets, with those that it has yet to learn."""
+        self._included = tuple(dict.fromkeys([*self._included, other, *other._included]))
 
     def learn(self, *tokens: str | None, source: Hashable = None) -> None:
         """Add tokens that may soon be replaced. Only the latest from each `source`, and in each run, are kept."""
@@ -103,12 +108,12 @@ class Secrets:
                 recent.add(token)
 
     def _current(self) -> list[_Spelt]:
-        if not (self._recent or ((of_run := _run_tokens.get()) and of_run.tokens)):
+        if not (self._recent or self._included or ((of_run := _run_tokens.get()) and of_run.tokens)):
             return [self._lasting]
-        tokens: dict[str, _Spelt] = {}
-        for recent in filter(None, [*self._recent.values(), _run_tokens.get()]):
+        owners, tokens = (self, *self._included), dict[str, _Spelt]()
+        for recent in filter(None, [*(it for owner in owners for it in owner._recent.values()), _run_tokens.get()]):
             tokens |= recent.tokens
-        return [self._lasting, *tokens.values()]
+        return [*(owner._lasting for owner in owners), *tokens.values()]
 
     @property
     def values(self) -> list[str]:

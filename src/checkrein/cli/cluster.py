@@ -51,7 +51,7 @@ class Cluster(NamedTuple):
         offline.set(True)  # The workers have the keys.
         stand_in = "mock" if lacks_a_model(file) else None
         agent = load_for_running(file, stand_in, journal)
-        return TemporalAgent(agent, self.address, task_queue=queue, namespace=self.namespace, any_model=bool(stand_in))
+        return TemporalAgent(agent, self.address, task_queue=queue, namespace=self.namespace)
 
     def for_saved(self, journal: Journal, run_id: str) -> TemporalAgent[Any]:
         if not (to := run_blocking(journal.queue.assignment(run_id))):

@@ -23,7 +23,7 @@ from ..servers.mcp.settings import MCPSettings, command_words
 from .yaml_document import Document, read_data
 
 # Variables are not expanded in text for the model: a variable may hold a secret, and a prompt may hold code.
-_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "secrets", "journal", "mcp", "a2a"}
+_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "secrets", "fallbacks", "journal", "mcp", "a2a"}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 offline = ContextVar("offline", default=False)

@@ -58,7 +58,7 @@ class SortedTools:
         elif hasattr(type(target), "_as_sub_agent"):  # `Agent` is in the layer above.
             config = cast(Any, target)._as_sub_agent()
             named: dict[str, Any] = {"name": config.settings.name, "description": config.settings.description}
-            self.local.append(agent_tool(FunctionOptions(**named | options.model_dump(exclude_unset=True))))
+            self.local.append(agent_tool(FunctionOptions(**named | options.given)))
             self.sub_agents[self.local[-1].name] = config
         elif isinstance(target, str):
             self._add_builtin(target, options)
@@ -74,8 +74,8 @@ class SortedTools:
         from ..builtins.catalog import FILE_TOOLS, builtin_name, builtin_tool
         from ..builtins.workspace import Workspace
 
-        name, changes = builtin_name(written), options.model_dump(exclude_unset=True)
-        if "name" in changes or (name == "complete" and changes):
+        name, changes = builtin_name(written), options.given
+        if changes.keys() & {"name", "input"} or (name == "complete" and changes):
             raise SetupError(f"The built-in {name!r} does not take those options.", setting=("tools", written))
         if not (root := Path(os.path.expanduser(self._settings.root or ""))).is_dir():
             raise SetupError(f"root is not a folder: {root}", setting=("root",))
@@ -85,6 +85,8 @@ class SortedTools:
             workspace = Workspace(root, readable=self._folders, protected=[root / path for path in self._protect])
             self.root = str(workspace.root) if name in FILE_TOOLS else self.root
             made = spawn_tool(self._settings.depth_limit) if name == "spawn_agent" else builtin_tool(name, workspace)
+            if made.when and (wanted := options.when):
+                changes["when"] = lambda run, own=made.when: own(run) and wanted(run)
             self.local.append(replace(made, **changes))
 
     def _ask_about(self, written: str) -> None:

@@ -198,7 +198,7 @@ class Executor:
             if any(call.name in calls.unknown_tools for calls in records):
                 return "An earlier call of this tool may have taken effect, and this one may repeat it."
         # A call that was put up for approval still needs it if `ask` has since been taken off.
-        return "The agent wants to make this call." if tool.ask else self._state.waiting.asked.get(call.id)
+        return self._state.waiting.asked.get(call.id) or ("The agent wants to make this call." if tool.ask else None)
 
     async def _approve(self, call: ToolCall, reason: str) -> None:
         if refusal := await (self._run.approver or Approver()).request_approval(self._recorder, call, reason):

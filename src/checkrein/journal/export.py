@@ -20,7 +20,9 @@ LARGEST_RECORDING = 512 * 2**20
 
 def write_export(state: State, path: Path) -> None:
     """One file that stands alone: a chat's earlier sends are written out as the history."""
-    started = msgspec.structs.replace(state.started, after=None, history=tuple(state.conversation.before_prompt))
+    started = msgspec.structs.replace(
+        cast(RunStarted, state.events[0]), after=None, history=tuple(state.conversation.before_prompt)
+    )
     started = msgspec.structs.replace(started, origin=started.origin and exported(started.origin, path))
     data = msgspec.json.encode({"version": FORMAT_VERSION, "events": [started, *map(_portable, state.events[1:])]})
     try:
@@ -35,7 +37,9 @@ def _portable(event: Recorded) -> Recorded:
     if isinstance(event, RunStarted):  # This is the start of a run that a tool started.
         return msgspec.structs.replace(event, origin=None)
     if isinstance(event, RequestPrepared):
-        return msgspec.structs.replace(event, system=without_folders(event.system))
+        return msgspec.structs.replace(
+            event, system=without_folders(event.system), own_system=without_folders(event.own_system)
+        )
     return event
 
 

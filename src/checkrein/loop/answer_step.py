@@ -17,6 +17,7 @@ from ..types.events import (
     RejectionCause,
     Status,
     TextDelta,
+    ToolFinished,
 )
 from ..types.messages import Media, ToolCall
 from .guardrails import check_guardrails
@@ -42,6 +43,20 @@ async def judge_answer(run: Run, execute: Execute) -> None:
             await _weigh(run, response, execute)
     except _Rejected as rejected:
         await run.record(rejected.event)
+
+
+async def judge_result(run: Run, result: ToolFinished, execute: Execute) -> None:
+    """The result of a tool that ends the run is checked as the model's own answer would be."""
+    try:
+        try:
+            candidate = run.config.output_tool.from_text(result.text)._replace(signalled=True)
+        except InvalidAnswer as error:
+            reason = f"The result of {result.name} is not a valid answer: {error}"
+            _retry(run, "output", run.config.settings.output_retries, f"{reason} {run.config.output_tool.instruction}")
+            return run.end("failed", reason)
+        return await _conclude(run, candidate, candidate.text, execute)
+    except _Rejected as rejected:
+        return await run.record(rejected.event)
 
 
 def _cut_off(run: Run, response: ModelResponded) -> None:
@@ -141,8 +156,11 @@ def saved_output(state: State, output_tool: OutputTool) -> Any:
     if not (state.response and state.ended and state.ended.status in OK_STATUSES):
         return None
     call = next(iter(state.conversation.open_calls.values()), None)
+    text = (
+        state.response.message.answer if state.answer_pending else state.ended.answer or ""
+    )  # A tool may have ended it.
     try:
-        return (output_tool.from_call(call) if call else output_tool.from_text(state.response.message.answer)).output
+        return (output_tool.from_call(call) if call else output_tool.from_text(text)).output
     except InvalidAnswer as error:
         if output_tool.output and (restored := output_tool.output.restore(state.ended.answer or "")) is not None:
             return restored

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 from .._base.errors import CheckreinError, SetupError
 from .._base.secrets import Secrets
@@ -12,12 +13,25 @@ from ..executor.hooks import HookChain
 from ..journal.journal import Journal, MemoryJournal
 from ..journal.origin import AgentSource, name_in_module
 from ..models.base import Model, SharedConnection
+from ..models.health import Health
 from ..models.prices import Pricing, fixed_pricing
 from ..servers.toolset import ServerToolset
 from ..tools.base import Tool
 from ..tools.context import RunContext
 from ..tools.toolset import ToolRegistry, Toolset, open_tools
+from ..types.events import RunStarted
 from .settings import AgentSettings
+
+
+@dataclass(frozen=True)
+class Standby:
+    """A fallback, ready to take an agent's requests."""
+
+    model: Model
+    connection: SharedConnection
+    health: Health
+    settings: Mapping[str, Any]
+    """Those that replace the agent's."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -27,10 +41,12 @@ class AgentConfig:
     settings: AgentSettings
     model: Model
     connection: SharedConnection
+    health: Health = field(default_factory=Health)
+    fallbacks: Sequence[Standby] = ()
     secrets: Secrets
     output_tool: OutputTool
     system: str | None
-    """The skills and the system prompt."""
+    """The skills, and the system prompt unless that is a function."""
     tools: Mapping[str, Tool] = field(default_factory=dict)
     """Functions, built-ins and sub-agents, by the names that the model knows."""
     servers: ServerToolset
@@ -39,19 +55,40 @@ class AgentConfig:
     sub_agents: Mapping[str, AgentConfig] = field(default_factory=dict)
     judges: Mapping[int, AgentConfig] = field(default_factory=dict)
     """By the place of each among the guardrails, counted from 1."""
+    handoffs: Mapping[str, AgentConfig] = field(default_factory=dict)
+    """Every agent that handoffs can lead to, by name, as it was built."""
+    team: Mapping[str, AgentConfig] = field(default_factory=dict)
+    """The same agents, bound by this one's limits, gate and guardrails."""
     hooks: HookChain = field(default_factory=HookChain)
     journal: Journal | MemoryJournal = field(default_factory=MemoryJournal)
     root: str | None = None
     """Where the file tools work, if there are any."""
     source: AgentSource = field(default_factory=AgentSource)
+    parts: Mapping[str, Any] = field(default_factory=dict)
+    """What was costly to build, for `Agent.replace` to use again."""
+
+    @cached_property
+    def _on_fallbacks(self) -> list[AgentConfig]:
+        return [
+            replace(
+                self,
+                model=it.model,
+                connection=it.connection,
+                health=it.health,
+                settings=self.settings.model_copy(update=it.settings),
+                fallbacks=(),
+            )
+            for it in self.fallbacks
+        ]
+
+    @property
+    def on_each_model(self) -> list[AgentConfig]:
+        """This agent on its own model, and then on each fallback."""
+        return [self, *self._on_fallbacks]
 
     @cached_property
     def pricing(self) -> Pricing | None:
         return fixed_pricing(self.settings.price) if self.settings.price else self.model.pricing
-
-    @cached_property
-    def redacted_system(self) -> str | None:
-        return self.system and self.secrets.redact(self.system)
 
     @property
     def max_tokens(self) -> int | None:
@@ -66,6 +103,10 @@ class AgentConfig:
     def all_toolsets(self) -> list[Toolset]:
         return [*[self.servers] * bool(self.servers.servers or self.servers.below), *self.toolsets]
 
+    def agent_for(self, started: RunStarted) -> AgentConfig:
+        """The agent that has a run of this one. If a deploy has removed the one that it was handed to, this has."""
+        return self.team.get(started.handed_to or "", self)
+
     def open_tools(self, run: RunContext) -> AbstractAsyncContextManager[ToolRegistry]:
         reserved = [self.output_tool.tool.name] if self.output_tool.tool else []
         return open_tools(run, self.tools, self.all_toolsets, reserved)
@@ -78,20 +119,21 @@ class AgentConfig:
     def with_sub_agents(self, path: str = "") -> Iterator[tuple[str, AgentConfig]]:
         """This agent and those below it, each with the prefix that its servers have in this one's lock."""
         yield path, self
-        for name, config in self.sub_agents.items():
+        for name, config in (*self.sub_agents.items(), *self.team.items()):
             yield from config.with_sub_agents(f"{path}{name}/")
 
     def with_helpers(self) -> Iterator[AgentConfig]:
-        """This agent, and every sub-agent and judge below it."""
-        yield self
-        for config in (*self.sub_agents.values(), *self.judges.values()):
+        """This agent, and every sub-agent, judge and member of its team, each on each of its models."""
+        yield from self.on_each_model
+        for config in (*self.sub_agents.values(), *self.judges.values(), *self.team.values()):
             yield from config.with_helpers()
 
     def map(self, change: Callable[[AgentConfig], AgentConfig]) -> AgentConfig:
-        """A copy with `change` applied to this agent, and to every sub-agent and judge below it."""
+        """A copy with `change` applied to this agent, and to every sub-agent, judge and member of its team."""
         sub_agents = {name: config.map(change) for name, config in self.sub_agents.items()}
         judges = {place: config.map(change) for place, config in self.judges.items()}
-        return replace(change(self), sub_agents=sub_agents, judges=judges)
+        team = {name: config.map(change) for name, config in self.team.items()}
+        return replace(change(self), sub_agents=sub_agents, judges=judges, team=team)
 
     @contextmanager
     def redacting_errors(self) -> Iterator[None]:

@@ -1,6 +1,7 @@
 """The loop. Each step starts from the state, and changes it only by recording an event."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -19,15 +20,19 @@ from .._base.secrets import remembering_tokens
 from .._base.terminal import has_terminal
 from ..executor.approval import Approver
 from ..executor.executor import Executor
+from ..models.base import Connections
+from ..tools.base import Tool
 from ..tools.nesting import nested
-from ..types.events import CANCELLED, LimitReached, RunResumed, Status
+from ..types.events import CANCELLED, HandedOff, LimitReached, RunResumed, Status, ToolFinished
 from ..types.result import Result
-from .answer_step import judge_answer, saved_output
+from .answer_step import judge_answer, judge_result, saved_output
 from .config import AgentConfig
+from .handoffs import refuse_unknown_agents
 from .limits import LIMIT_STATUSES
 from .model_step import request_reply
-from .resume import taken_up, withhold_changed_tools
+from .resume import distrust_changed_tools, note_changed_agent, taken_up
 from .run import Run
+from .system_prompt import own_system
 
 MOST_REPEATS = 3
 
@@ -45,8 +50,21 @@ async def drive(run: Run, executor: Executor) -> None:
             run.end("paused", "The run is waiting for a person.", resumable=True)
         elif state.answer_pending:
             await judge_answer(run, execute)
+        elif result := _result_of(run, lambda tool: tool.ends_run):
+            await judge_result(run, result, execute)
+        elif result := _result_of(run, lambda tool: tool.hands_to):
+            return await run.record(HandedOff(run.tools.tools[result.name].hands_to or ""))
         else:
             await request_reply(run)
+    return None
+
+
+def _result_of(run: Run, is_wanted: Callable[[Tool], object]) -> ToolFinished | None:
+    """The first good result, in the order of the last reply's calls, that came from such a tool."""
+    state = run.state
+    calls = state.response.tool_calls if state.response and state.results else ()
+    wanted = (call for call in calls if (tool := run.tools.tools.get(call.name)) and is_wanted(tool))
+    return next((state.results[call.id] for call in wanted if call.id in state.results), None)
 
 
 async def execute(run: Run) -> Result[Any]:
@@ -60,7 +78,7 @@ async def execute(run: Run) -> Result[Any]:
                         run.output = saved_output(run.state, run.config.output_tool)
                     else:
                         await _run_to_an_end(run, clean_up)
-                        for hook in run.config.hooks.get("after_run", ()):
+                        for hook in run.entry.hooks.get("after_run", ()):
                             await hook(run.context, run.result())
     except CheckreinError as error:
         error.result = run.result() if run.state.ended else None
@@ -72,8 +90,12 @@ async def _run_to_an_end(run: Run, clean_up: ExitStack) -> None:
     stop = partial(run.end, resumable=True)
     try:
         await run.record(RunResumed() if run.state.events else run.start)
-        with run.config.redacting_errors():
-            await _drive_in_time(run)
+        with run.entry.redacting_errors():
+            is_first = True
+            while not run.state.ended:  # Once for each agent that has the run.
+                with run.current():
+                    await _drive_in_time(run, is_first=is_first)
+                is_first = False
     except RunSuspended:  # It records no ending, since it has not ended.
         raise
     except LimitHit as hit:
@@ -93,16 +115,19 @@ async def _run_to_an_end(run: Run, clean_up: ExitStack) -> None:
         raise
 
 
-async def _drive_in_time(run: Run) -> None:
-    config, settings = run.config, run.config.settings
+async def _drive_in_time(run: Run, *, is_first: bool) -> None:
+    config, settings = run.agent, run.agent.settings
     seconds = settings.limits.max_duration_secs
+    note_changed_agent(run)
     try:
         async with asyncio.timeout(None if seconds is None else seconds - run.state.seconds) as run.deadline:
-            if not run.parent:
-                refuse_unrunnable(config, can_pause=run.shared.log.can_pause)
-            await run.call_hooks("before_run", run.state.started.prompt)
-            async with config.connection.hold() as run.model, config.open_tools(run.context) as run.tools:
-                withhold_changed_tools(run)
+            if is_first:
+                if not run.parent:
+                    refuse_unrunnable(run.entry, can_pause=run.shared.log.can_pause)
+                await run.call_hooks("before_run", run.state.started.prompt)
+            run.system = await own_system(run)
+            async with Connections() as run.connections, config.open_tools(run.context) as run.tools:
+                distrust_changed_tools(run)
                 executor = Executor(
                     run.context,
                     run.tools,
@@ -121,6 +146,8 @@ def refuse_unrunnable(config: AgentConfig, *, can_pause: bool) -> None:
     """Refuse, before anything is spent, an agent that a missing key or person would stop later."""
     if not can_pause:
         _require_person(config, Approver())
+    for agent in (config, *(it for _, above in config.with_sub_agents() for it in above.sub_agents.values())):
+        refuse_unknown_agents(agent)
     for helper in config.with_helpers():
         helper.model.check_key()
 
@@ -136,7 +163,7 @@ def _require_person(config: AgentConfig, above: Approver) -> None:
         )
     if "prompt" in tools and tools["prompt"].built_in and not (approver.on_prompt or has_terminal()):
         raise SetupError("The tool `prompt` has nobody to ask. Pass on_prompt or a journal, or run in a terminal.")
-    for below in config.sub_agents.values():
+    for below in (*config.sub_agents.values(), *config.team.values()):
         _require_person(below, approver)
 
 

@@ -4,12 +4,13 @@ import asyncio
 import random
 import time
 import traceback
+from itertools import takewhile
 from typing import NoReturn
 
 from msgspec.structs import replace
 
 from .._base.errors import ProviderError, SetupError
-from ..models.base import Request
+from ..models.base import Connection, Request
 from ..models.reply import Reply
 from ..models.settings import Network
 from ..state.compaction import choose_cuts
@@ -17,16 +18,18 @@ from ..state.state import State
 from ..tools.base import Tool
 from ..types.events import (
     ContextShrunk,
+    FailedOver,
+    RunResumed,
     ModelRequested,
     ModelResponded,
     OfferedTool,
     RequestFailed,
     RequestPrepared,
     RequestRetried,
-    SecretRedacted,
 )
 from ..types.messages import Message, ToolCall, Usage
 from .deltas import Deltas
+from .fallbacks import avoid_outage, fail_over, is_worth_waiting
 from .limits import admit, request_size
 from .run import Run
 
@@ -40,16 +43,16 @@ _ADVICE = {
 
 
 async def request_reply(run: Run) -> None:
+    if run.state.retries:
+        await asyncio.sleep(run.state.retries[-1].delay)
+    avoid_outage(run)
     state, config = run.state, run.config
-    if state.retries:
-        await asyncio.sleep(state.retries[-1].delay)
-    if config.redacted_system != config.system and not state.redacted:
-        run.note(SecretRedacted())
+    connection = await run.connections.to(config.connection)
     await run.tools.before_request(run.context)
     request = _request(run)
     own_messages = request.messages
     await run.call_hooks("before_request", request)
-    if run.shared.log.can_pause or "before_request" in config.hooks:
+    if run.shared.log.can_pause or "before_request" in config.hooks or callable(config.settings.system):
         _note_preparation(run, request)
     requested = await admit(run, request, extends_the_last=request.messages is own_messages)
     request.max_tokens = requested.max_tokens
@@ -58,7 +61,7 @@ async def request_reply(run: Run) -> None:
     try:
         await run.caught_up()
         reply.may_be_billed = True
-        await _respond(run, request, reply)
+        await _respond(run, connection, request, reply)
     except asyncio.CancelledError:
         run.note(RequestFailed("The request was interrupted.", *_settle(run, requested, reply)))
         raise
@@ -70,6 +73,7 @@ async def request_reply(run: Run) -> None:
         run.note(RequestFailed(f"The request failed with {type(error).__name__}.", *_settle(run, requested, reply)))
         raise
     else:
+        config.health.answered()
         reply.finish = reply.finish or "stop"
         if deltas:
             deltas.flush()
@@ -81,14 +85,14 @@ async def request_reply(run: Run) -> None:
         await run.call_hooks("after_response", state.response)
 
 
-async def _respond(run: Run, request: Request, reply: Reply) -> None:
+async def _respond(run: Run, connection: Connection, request: Request, reply: Reply) -> None:
     model = run.config.model
     if model.keeps_timeouts:
-        await run.model.respond(request, reply)
+        await connection.respond(request, reply)
         return
     try:
         async with asyncio.timeout(run.config.settings.network.total_timeout) as deadline:
-            returned: object = await run.model.respond(request, reply)  # type: ignore[func-returns-value]
+            returned: object = await connection.respond(request, reply)  # type: ignore[func-returns-value]
     except TimeoutError:
         if not deadline.expired():
             raise
@@ -99,7 +103,7 @@ async def _respond(run: Run, request: Request, reply: Reply) -> None:
 
 def _without_secret_names(run: Run, message: Message) -> Message:
     """Redaction leaves names alone, but one that no tool has is only text that the model wrote."""
-    known = {*run.tools.tools, run.start.finishing_tool}
+    known = {*run.tools.tools, run.state.started.finishing_tool}
     parts = [
         replace(part, name=run.config.secrets.redact(part.name))
         if isinstance(part, ToolCall) and part.name not in known
@@ -112,13 +116,13 @@ def _without_secret_names(run: Run, message: Message) -> Message:
 def _request(run: Run) -> Request:
     state, config = run.state, run.config
     choice = config.settings.tool_choice
-    system = [config.redacted_system, *_server_instructions(run), config.output_tool.instruction]
+    system = [run.system, *_server_instructions(run), config.output_tool.instruction]
     return Request(
         system="\n\n".join(filter(None, system)) or None,
         messages=tuple(state.conversation.messages),
         tools=(*run.tools.offered(run.context).values(), *filter(None, [config.output_tool.tool])),
         # A model that must call a tool on every turn could never answer.
-        tool_choice="auto" if state.turns and choice == "required" else choice,
+        tool_choice="auto" if state.turns > state.turns_before_handoff and choice == "required" else choice,
         max_tokens=config.max_tokens,
         tool_media=state.tool_media,
         settings=config.settings,
@@ -162,7 +166,8 @@ def _describe(run: Run, request: Request) -> RequestPrepared:
         "thinking_budget": own.thinking_tokens,
         "tool_choice": request.tool_choice,
     }
-    return RequestPrepared(request.system, tools, settings, _instructions(run), at=0)
+    own_system = None if run.system == (request.system or "") else run.system
+    return RequestPrepared(request.system, tools, settings, _instructions(run), own_system, at=0)
 
 
 def _note_preparation(run: Run, request: Request) -> None:
@@ -183,8 +188,10 @@ def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, f
 def _recover(run: Run, error: ProviderError, spent: tuple[Usage, float | None, float]) -> None:
     cuts = choose_cuts(run.state.conversation.messages) if error.kind == "overflow" else ()
     delay = 0 if cuts else retry_delay(error, run.state, run.config.settings.network)
-    if delay is None:
+    if delay is None or not is_worth_waiting(run, error, delay):
         run.note(RequestFailed(str(error), *spent))
+        if fail_over(run, error):
+            return
         _give_up(run, error)
     run.note(RequestRetried(str(error), *spent, error.kind, delay))
     if cuts:
@@ -222,4 +229,7 @@ def _give_up(run: Run, error: ProviderError) -> NoReturn:
         advice = f"The server asks for a wait of {error.retry_after:g} s; see network.retries and max_retry_wait."
     tried = f" after {attempts} attempts" if attempts > 1 else ""
     error.args = (f"{run.config.model.name} failed{tried}. {str(error).rstrip('.')}. {advice}".strip(),)
+    since = takewhile(lambda event: not isinstance(event, ModelResponded | RunResumed), reversed(run.state.events))
+    if before := [event.reason for event in since if isinstance(event, FailedOver)]:
+        error.args = (" ".join([f"{error} Before that:", *reversed(before)]),)
     raise error

@@ -9,7 +9,7 @@ from .._base.concurrency import setting
 from .._base.errors import SetupError
 from .._base.text import portable_name
 from ..executor.approval import Approver
-from ..models.base import Connection
+from ..models.base import Connections
 from ..state.recorder import Recorder, run_id_or_new
 from ..state.state import State
 from ..tools.context import RunContext, checked_context, current_run
@@ -28,8 +28,9 @@ class Run(Recorder):
     parent: Run | None
     # These are set while the loop runs.
     context: RunContext
-    model: Connection
+    connections: Connections
     tools: ToolRegistry
+    system: str
 
     def __init__(
         self,
@@ -44,13 +45,11 @@ class Run(Recorder):
         message = checked_prompt(config, prompt)
         super().__init__(run_id_or_new(run_id), config.secrets, parent)
         settings, tool = config.settings, config.output_tool.tool
-        self.config = config
+        self.entry = config
+        """The agent that was asked to run."""
+        self.agent = config
+        """The agent that has the run now. A handoff changes it."""
         self._given_deps = deps
-        choices = (deps, settings.deps, parent.deps if parent else None)
-        self.deps: Any = next((it for it in choices if it is not None), None)
-        self.approver: Approver = Approver(settings.on_approval, settings.on_prompt).under(
-            parent.approver if parent else None
-        )
         self.depth_left: int = min(settings.depth_limit, parent.depth_left - 1) if parent else settings.depth_limit
         self.start = RunStarted(
             self.id,
@@ -60,6 +59,7 @@ class Run(Recorder):
             config.holds_answers,
             bool(settings.guardrails),
             checked_context(context, config.secrets),
+            agent_name=settings.name or "",
         )
         self.suspend: asyncio.Event | None = parent.suspend if parent else None
         """Once it is set, the run stops between two steps, for another process to go on."""
@@ -73,26 +73,42 @@ class Run(Recorder):
         """A sub-agent or a judge."""
         return Run(config, prompt, f"{self.id}/{name}", deps=self._given_deps, parent=self)
 
+    @property
+    def config(self) -> AgentConfig:
+        """The agent that has the run, on the model that has it."""
+        return (
+            self.agent.on_each_model[self.state.fallback]
+            if self.state.fallback and self.agent.fallbacks
+            else self.agent
+        )
+
     @contextmanager
     def current(self) -> Iterator[None]:
-        """Make this the run that tools, hooks and `run_context()` see."""
-        root = self.root
+        """Make this the run that tools, hooks and `run_context()` see, under the agent that has it now."""
+        self.agent = self.entry.agent_for(self.state.started if self.state.events else self.start)
+        root, above, outer = self.root, self.parent.context if self.parent else None, vars(self).get("context")
+        deps, approver = above.deps if above else None, above.approver if above else None
+        for settings in (self.entry.settings, self.agent.settings):
+            deps = deps if settings.deps is None else settings.deps
+            approver = Approver(settings.on_approval, settings.on_prompt).under(approver)
         self.context = RunContext(
             context=(root.state.started if root.state.events else root.start).context,
-            deps=self.deps,
+            deps=deps if self._given_deps is None else self._given_deps,
             run_id=self.id,
             recorder=self,
-            approver=self.approver,
+            approver=approver,
         )
         try:
             with setting(current_run, self.context):
                 yield
         finally:
-            for name in ("context", "model", "tools"):  # They refer back to the run, which would keep it in memory.
+            for name in ("context", "connections", "tools"):  # They refer back to the run, and would keep it in memory.
                 vars(self).pop(name, None)
+            if outer:
+                self.context = outer
 
     async def call_hooks(self, method: str, argument: object) -> None:
-        for hook in self.config.hooks.get(method, ()):
+        for hook in (self.entry if method == "before_run" else self.agent).hooks.get(method, ()):
             async with Scope(self.context):
                 await hook(current_run.get(), argument)
 

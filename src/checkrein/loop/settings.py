@@ -14,6 +14,7 @@ from ..answer.completion import Completion
 from ..answer.guardrails import AnyGuardrail
 from ..executor.hooks import Hooks
 from ..journal.journal import Journal
+from ..models.base import Model
 from ..models.settings import ModelSettings
 from ..servers.gate import Preflight, preflight_shorthand
 from ..servers.lock import Lock
@@ -73,6 +74,21 @@ def _long_enough(secret: SecretStr) -> SecretStr:
     return secret
 
 
+class Fallback(ModelSettings):
+    """A model that takes over when those before it fail. A setting that is not given here is the agent's."""
+
+    model: str | SkipJsonSchema[InstanceOf[Model]]
+    """provider/model."""
+    client: SkipJsonSchema[Any] = Field(default=None, repr=False)
+
+
+AnyFallback = Annotated[Fallback, BeforeValidator(lambda it: {"model": it} if isinstance(it, str | Model) else it)]
+
+
+def _one_or_many_models(given: Any) -> Any:
+    return [given] if isinstance(given, str | dict | Model) else given
+
+
 class Settings(ModelSettings):
     """The settings that are plain data, which agent files have too. The docstring of `Agent` describes each."""
 
@@ -88,7 +104,8 @@ class Settings(ModelSettings):
 
     name: str | None = None
     description: str | None = None
-    system: str | None = None
+    system: str | SkipJsonSchema[Callable[..., Any]] | None = None
+    fallbacks: Annotated[tuple[AnyFallback, ...], BeforeValidator(_one_or_many_models, str | list[str | Fallback])] = ()
     secrets: Annotated[
         tuple[Annotated[SecretStr, AfterValidator(_long_enough)], ...],
         BeforeValidator(_one_or_many_secrets, str | list[str]),
@@ -132,6 +149,7 @@ class AgentSettings(Settings):
     """Every setting of an agent: the plain data, and the objects that only Python can give."""
 
     tools: Annotated[tuple[Any, ...], BeforeValidator(_listed)] = Field((), repr=False)
+    handoffs: Annotated[tuple[Any, ...], BeforeValidator(_listed)] = Field((), repr=False)
     output: Any = None
     skills: Any = ()
     client: Any = Field(None, repr=False)

@@ -7,13 +7,15 @@ from typing import Any, cast
 
 import msgspec
 
-from .._base.errors import LimitHit, Pause, ProviderError
+from .._base.errors import LimitHit, Pause, ProviderError, SetupError
 from .._base.json_schema import JsonSchema
 from ..answer.completion import Completion
+from ..answer.output import InvalidAnswer, OutputType, nested
 from ..answer.output_tool import OutputTool
-from ..tools.base import Tool
+from ..tools.base import InvalidArguments, PreparedCall, Tool
 from ..tools.context import current_call
 from ..tools.function import FunctionOptions
+from ..tools.results import as_output
 from ..types.events import LimitReached, ToolStarted
 from ..types.messages import CallOutcome
 from ..types.tools import ToolOutput
@@ -35,29 +37,59 @@ def agent_tool(options: FunctionOptions) -> Tool:
     """The tool that runs the sub-agent of the same name."""
     name = options.name or "agent"
 
-    async def delegate(arguments: dict[str, Any]) -> ToolOutput:
-        return await _run_child(_caller().config.sub_agents[name], arguments["prompt"], {})
+    typed = None if options.input is None else _input_type(name, options.input)
+    is_wrapped = bool(typed and typed.schema.get("type") != "object")
 
-    return _tool(
+    async def delegate(prompt: str) -> ToolOutput:
+        return await _run_child(_caller().config.sub_agents[name], prompt, {}, is_answer=options.ends_run)
+
+    def prepare(arguments: dict[str, Any]) -> PreparedCall:
+        if not typed:
+            return partial(delegate, arguments["prompt"])
+        try:
+            value = typed.validate(arguments["input"] if is_wrapped else arguments)
+        except InvalidAnswer as error:
+            raise InvalidArguments(str(error)) from None
+        return partial(delegate, as_output(value, name).text)
+
+    if typed and is_wrapped:
+        inner, definitions = nested(typed.schema, "input")
+        schema = _object({"input": inner}, "input") | definitions
+    else:
+        schema = typed.schema if typed else _object({"prompt": _PROMPT}, "prompt")
+    return Tool(
         name,
         options.description or "Hand a task to another agent, and get its answer.",
-        {"prompt": _PROMPT},
-        prepare=lambda arguments: partial(delegate, arguments),
+        schema,
+        # The type's own validators decide what it accepts, so the schema only asks for the envelope.
+        checker=JsonSchema((_object({"input": {}}, "input") if is_wrapped else {}) if typed else schema),
+        prepare=prepare,
         timeout=options.timeout if "timeout" in options.model_fields_set else None,
         idempotent=options.idempotent,
         ask=options.ask,
+        when=options.when,
+        ends_run=options.ends_run,
+        delegates=True,
     )
+
+
+def _input_type(name: str, given: Any) -> OutputType:
+    try:
+        return OutputType(given)
+    except SetupError as error:
+        raise SetupError(f"The input of {name} {str(error).removeprefix('output ')}") from None
 
 
 def spawn_tool(depth_limit: int) -> Tool:
     """The built-in that starts a copy of the calling agent. It is offered while there is a level left for one."""
-    return _tool(
+    return Tool(
         "spawn_agent",
         "Start an agent with your tools on a part of the task, and get its answer.",
-        _SPAWN_PROPERTIES,
+        _object(_SPAWN_PROPERTIES, "prompt"),
         prepare=lambda arguments: partial(_spawn, arguments),
         when=lambda run: (cast(Run, run.recorder).depth_left if run.recorder else depth_limit) > 1,
         timeout=None,
+        delegates=True,
         built_in=True,
     )
 
@@ -66,24 +98,26 @@ def _caller() -> Run:
     return cast(Run, current_call()[0])
 
 
-def _tool(name: str, description: str, properties: dict[str, Any], **options: Any) -> Tool:
-    schema = {"type": "object", "properties": properties, "required": ["prompt"], "additionalProperties": False}
-    return Tool(name, description, schema, checker=JsonSchema(schema), delegates=True, **options)
+def _object(properties: dict[str, Any], required: str) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": [required], "additionalProperties": False}
 
 
 async def _spawn(arguments: dict[str, Any]) -> ToolOutput:
     """A copy of the calling agent that answers in plain text. Its parent's limits bind it, so it needs none."""
-    parent = _caller().config
+    parent = _caller().agent
     limits = [int(arguments.get("max_turns", 0)), parent.settings.turn_limit]
     turns = min(filter(None, limits), default=None)
     settings = parent.settings.model_copy(update={"max_turns": turns, "limits": Limits()})
-    config = replace(parent, settings=settings, output_tool=OutputTool(Completion(mode="natural"), None))
+    tools = {name: tool for name, tool in parent.tools.items() if not tool.hands_to}
+    config = replace(
+        parent, settings=settings, tools=tools, team={}, output_tool=OutputTool(Completion(mode="natural"), None)
+    )
     # The context is the model's own text, so it goes in the prompt: it must not outrank the system prompt.
     prompt = "\n\n".join(filter(None, [arguments.get("context"), arguments["prompt"]]))
     return await _run_child(config, prompt, {"child_task_id": arguments.get("task_id")})
 
 
-async def _run_child(config: AgentConfig, prompt: str, about: dict[str, Any]) -> ToolOutput:
+async def _run_child(config: AgentConfig, prompt: str, about: dict[str, Any], *, is_answer: bool = False) -> ToolOutput:
     run = _caller()
     child = run.child(config, prompt, current_call()[1].id)
     try:
@@ -94,6 +128,8 @@ async def _run_child(config: AgentConfig, prompt: str, about: dict[str, Any]) ->
         raise Pause("sub_agent", result.reason)
     if run.shared.log.can_pause:
         _stop_at_a_limit_above(child)
+    if is_answer and result.ok:
+        return ToolOutput(result.text)
     # Only the first line of a reason: the rest may be a diff of text that the model must not see.
     report = {
         **about,

@@ -5,7 +5,7 @@ import contextvars
 import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -142,3 +142,16 @@ class SharedConnection:
                 if self._open.get(loop) is owned:
                     del self._open[loop]
                 await owned.close()
+
+
+class Connections(AsyncExitStack):
+    """The models that one run has used. Each stays connected from its first request until the block ends."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._held: dict[SharedConnection, Connection] = {}
+
+    async def to(self, shared: SharedConnection) -> Connection:
+        if shared not in self._held:
+            self._held[shared] = await self.enter_async_context(shared.hold())
+        return self._held[shared]

@@ -5,6 +5,7 @@ from typing import Any
 from ..types.events import (
     ApprovalDecided,
     ApprovalRequested,
+    ApprovalWithdrawn,
     CallResolved,
     CallWaiting,
     QuestionAnswered,
@@ -13,6 +14,7 @@ from ..types.events import (
 )
 
 IN_DOUBT = "The call was in flight when the run stopped, so it may or may not have taken effect."
+TOOL_CHANGED = "The tool has changed since this call was first put up for approval."
 
 
 class Waiting:
@@ -24,6 +26,8 @@ class Waiting:
         """The arguments that each call was put to a person with, or was made with."""
         self.decisions: dict[str, ApprovalDecided | QuestionAnswered] = {}
         self.resolutions: dict[str, CallResolved] = {}
+        self.definitions: dict[str, str] = {}
+        """For each call whose approval was withdrawn, the tool that a new one is for."""
 
     def apply(self, event: Recorded) -> None:
         if isinstance(event, CallWaiting | ApprovalRequested | ToolStarted):
@@ -37,6 +41,12 @@ class Waiting:
                 self.asked[event.call_id] = event.reason
             case ApprovalDecided() | QuestionAnswered(answer=str()):
                 self.decisions[event.call_id] = event
+            case ApprovalWithdrawn():
+                self.definitions[event.call_id] = event.definition
+                self.decisions.pop(event.call_id, None)
+                self.resolutions.pop(event.call_id, None)
+                if event.call_id in self.asked:
+                    self.asked[event.call_id] = TOOL_CHANGED
             case CallResolved():
                 self.resolutions[event.call_id] = event
             case ToolStarted():  # A person's permission to retry covers one attempt.

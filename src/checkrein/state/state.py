@@ -22,6 +22,7 @@ _AFTER_A_WAIT = (e.RunResumed, e.CallResolved, e.ApprovalDecided, e.QuestionAnsw
 
 class State:
     started: e.RunStarted
+    """The first event, with its model and way to finish kept up to date."""
 
     def __init__(self, conversation: Conversation | None = None) -> None:
         self.events: list[e.Recorded] = []
@@ -31,6 +32,13 @@ class State:
         self.children: dict[str, State] = {}
         self.media: list[Media] = []
         self.turns = 0
+        self.turns_before_handoff = 0
+        self.fallback = 0
+        """Which of the agent's models has the run: 0 for its own, and then its fallbacks."""
+        self.failed_models: set[int] = set()
+        """Those that have failed at the coming model call."""
+        self.results: dict[str, e.ToolFinished] = {}
+        """The good results of the last reply's calls, until the run has acted on them."""
         self.requested: e.ModelRequested | None = None
         self.response: e.ModelResponded | None = None
         self.answer_pending = False
@@ -120,6 +128,8 @@ class State:
             case e.ToolFinished():
                 self.calls.add(self.conversation.open_calls[event.call_id], event.outcome)
                 self.conversation.add_finished(event)
+                if event.outcome == "ok":
+                    self.results[event.call_id] = event
                 if child := self.children.get(f"{self.started.run_id}/{event.call_id}"):
                     self.calls.unknown |= (unknown := child.unknown_calls())
                     self.calls.unknown_tools |= {call.name for call in unknown.values()}
@@ -128,6 +138,21 @@ class State:
             case e.RunStarted():
                 self.started = event
                 self.conversation.add_prompt(event.prompt, keep_remarks=not event.guarded)
+            case e.AgentChanged():
+                self.started = replace(
+                    self.started,
+                    model=event.model,
+                    finishing_tool=event.finishing_tool,
+                    holds_answers=event.holds_answers,
+                    guarded=event.guarded,
+                )
+            case e.HandedOff():
+                self.started = replace(self.started, handed_to=event.agent)
+                self.turns_before_handoff, self.fallback, self.results, self.prepared = self.turns, 0, {}, None
+            case e.FailedOver():
+                self.failed_models |= {self.fallback} if self.stopped_by else set()
+                self.started = replace(self.started, model=event.model)
+                self.fallback, self.stopped_by, self.retries, self.tool_media = event.place, None, [], True
             case e.RequestRetried():
                 self._prepare_retry(event)
             case e.LimitReached() | e.RequestFailed():
@@ -215,7 +240,7 @@ class State:
 
     def _respond(self, event: e.ModelResponded) -> None:
         self.turns += 1
-        self.retries = []
+        self.retries, self.failed_models, self.results = [], set(), {}
         self.response = event
         self.escalated = False
         self.calls.next_turn()
@@ -238,7 +263,7 @@ class State:
             self.baselines = []
 
     def _reject(self, event: e.AnswerRejected) -> None:
-        self.answer_pending = False
+        self.answer_pending, self.results = False, {}
         self.rejections[event.cause] += 1
         if not self.conversation.open_calls:
             self.conversation.add_feedback(event.feedback)
@@ -248,6 +273,7 @@ class State:
 
     def _resume(self) -> None:
         self.ended, self.stopped_by, self.retries, self.waiting.calls = None, None, [], {}
+        self.fallback, self.failed_models = 0, set()
         for state in self.with_descendants():
             state.spending.in_flight = 0  # A request that was in flight is lost, and keeps its reservation.
         if self.was_cut_by_limit:
@@ -340,6 +366,7 @@ class State:
         last_words = self.response.text if self.response and not guarded else ""
         return Result(
             run_id=self.started.run_id,
+            agent=self.started.handed_to or self.started.agent_name or None,
             status=self.ended.status,
             reason=self.ended.reason,
             text=last_words if answer is None else answer,

@@ -44,7 +44,7 @@ class TemporalAgent[OutputT](Deciding):
     """Like an `Agent`, but its runs take place on workers. After a decision, a run goes on once nothing else waits.
 
     `agent` is the one that the workers serve, or just its name. `server` is an address or a ready client. The
-    workers' agent must match this one, though with `any_model` not in its model.
+    workers' agent must have the same limits and `ask` as this one when a run begins.
     """
 
     @overload
@@ -65,7 +65,6 @@ class TemporalAgent[OutputT](Deciding):
         *,
         task_queue: str = ...,
         namespace: str | None = ...,
-        any_model: bool = ...,
     ) -> None: ...
     def __init__(
         self,
@@ -75,7 +74,6 @@ class TemporalAgent[OutputT](Deciding):
         journal: str | os.PathLike[str] | Journal | None = None,
         task_queue: str = DEFAULT_QUEUE,
         namespace: str | None = None,
-        any_model: bool = False,
     ) -> None:
         if isinstance(agent, str) != (journal is not None):
             raise SetupError("Give an agent that has a journal, or else an agent's name and journal=.")
@@ -89,9 +87,7 @@ class TemporalAgent[OutputT](Deciding):
         self.journal = self._agent.journal if self._agent else Journal(journal or "")
         """Where the runs are saved, by this process and by the workers."""
         redact_temporals_key(self.journal)
-        may_differ = ("root folder", *["model"] * any_model)
-        parts = self._agent.fingerprint() if self._agent else {}
-        self._expected = {part: digest for part, digest in parts.items() if not part.startswith(may_differ)}
+        self._expected = self._agent.fingerprint() if self._agent else {}
         """What the worker's agent must have in common with this one."""
 
     async def run(

@@ -76,7 +76,7 @@ async def _opened(agents: Iterable[Agent[Any]], stack: AsyncExitStack) -> Mappin
     for given in agents:
         if (name := served_as(given)) in served:
             raise SetupError(f"Two agents are named {name!r}. Give each a `name` of its own.")
-        served[name] = agent = given.replace()  # A copy is in no `with` block, so each run has its own sessions.
+        served[name] = agent = given.replace(tools=given.settings.tools)  # Its servers are then in no `with` block.
         agent.check_keys()
         redact_temporals_key(agent.journal)
         await stack.enter_async_context(agent.journal.connected())

@@ -54,6 +54,8 @@ class Tool(ToolSpec):
     """A person must approve every call."""
     when: Callable[[RunContext], bool] | None = None
     """Says, before each request and call, whether the tool is on offer to this run. It must not block."""
+    ends_run: bool = False
+    """Its result, if the call succeeds, is the run's answer."""
     server: str | None = None
     """The name of the server or toolset that it came from."""
     key: str | None = None
@@ -66,6 +68,8 @@ class Tool(ToolSpec):
     """For Checkrein's own use: the arguments as the tool receives them, in which `50` and `"50.00"` may be equal."""
     delegates: bool = False
     """It runs a sub-agent."""
+    hands_to: str | None = None
+    """The agent that it hands the conversation to."""
     built_in: bool = False
     """It is one of Checkrein's built-in tools."""
 

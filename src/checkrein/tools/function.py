@@ -13,6 +13,7 @@ from .._base.errors import SetupError
 from .._base.options import Options, Seconds
 from .._base.type_checker import InvalidValue, TypeChecker
 from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_function, layers, run_parameters
+from .context import RunContext
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
@@ -24,6 +25,13 @@ class FunctionOptions(Options):
     ask: bool = False
     idempotent: bool = False
     timeout: Seconds | None = DEFAULT_TIMEOUT
+    when: Callable[[RunContext], bool] | None = None
+    ends_run: bool = False
+    input: Any = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
 
 class FunctionTool[**P, R]:
@@ -48,6 +56,9 @@ class ToolOptions(typing.TypedDict, total=False):
     ask: bool
     idempotent: bool
     timeout: float | None
+    when: Callable[[RunContext[Any]], bool]
+    ends_run: bool
+    input: Any
 
 
 @overload
@@ -62,6 +73,9 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
     `ask` has a person approve every call.
     `idempotent` says that a repeat does no harm, so a call whose outcome is unknown may be made again.
     `timeout` is in seconds, or None for no limit. `name` and `description` replace the function's name and docstring.
+    `when` gets the `RunContext`, and says whether that run is offered the tool.
+    `ends_run` makes the tool's result the run's answer.
+    `input` is the type or JSON Schema that an agent takes in place of a prompt.
     """
     if function is None:
         return functools.partial(tool, **options)
@@ -76,7 +90,7 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
 def _options_within(function: Any) -> dict[str, Any]:
     """Binding or decorating a tool must not take off its `ask`."""
     nearest = next((layer for layer in layers(function) if isinstance(layer, FunctionTool)), None)
-    return nearest.options.model_dump(exclude_unset=True) if nearest else {}
+    return nearest.options.given if nearest else {}
 
 
 def function_tool(given: Callable[..., Any]) -> Tool:
@@ -85,6 +99,8 @@ def function_tool(given: Callable[..., Any]) -> Tool:
     partials = [layer for layer in layers(function) if isinstance(layer, functools.partial)]
     inner = partials[-1].func if partials else function  # A partial has no name or docstring to hand outwards.
     name = options.name or getattr(inner, "__name__", type(inner).__name__)
+    if options.input is not None:
+        raise SetupError(f"`input` is for an agent. The tool {name} takes what its signature says.")
     if inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner):
         raise SetupError(f"The tool {name} is a generator. Make it return its result.")
     try:
@@ -117,6 +133,8 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         timeout=options.timeout,
         idempotent=options.idempotent,
         ask=options.ask,
+        when=options.when,
+        ends_run=options.ends_run,
     )
 
 

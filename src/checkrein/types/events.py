@@ -105,10 +105,38 @@ class RunStarted(Recorded, frozen=True):
     after: Predecessor | None = None
     history: tuple[Message, ...] = ()
     """Earlier messages that no earlier run holds."""
+    agent_name: str | None = None
+    """The agent's `name`, or "" if it has none. None in a run that format 1 saved."""
+    handed_to: str | None = None
+    """The agent that a handoff has left the conversation with."""
 
 
 class RunResumed(Recorded, frozen=True):
     """The run goes on from its journal. It undoes any `RunEnded` before it."""
+
+
+class AgentChanged(Recorded, frozen=True):
+    """The run goes on with another model, way to finish or guardrails, as after a deploy or a handoff."""
+
+    model: str
+    finishing_tool: str | None
+    holds_answers: bool
+    guarded: bool
+
+
+class HandedOff(Recorded, frozen=True):
+    """The conversation has passed to another agent, which answers from here on."""
+
+    agent: str
+
+
+class FailedOver(Recorded, frozen=True):
+    """A model has failed or is down, so the run's requests go to `model` from here on."""
+
+    model: str
+    reason: str
+    place: int = 1
+    """Its place among the fallbacks, counted from 1. The agent's own model is 0."""
 
 
 class OfferedTool(Struct, frozen=True):
@@ -128,6 +156,8 @@ class RequestPrepared(Recorded, frozen=True):
     settings: dict[str, Any]
     instructions: dict[str, str] = field(default_factory=dict)
     """What each server said about its tools. `system` holds it too."""
+    own_system: str | None = None
+    """The agent's own part of `system`, if there is more to it."""
 
 
 class ModelRequested(Recorded, frozen=True):
@@ -271,6 +301,14 @@ class ApprovalDecided(Recorded, frozen=True):
     call_id: str
     approved: bool
     note: str = ""
+
+
+class ApprovalWithdrawn(Recorded, frozen=True):
+    """A waiting call's tool has changed, so a person must decide on the call again."""
+
+    call_id: str
+    definition: str
+    """A digest of the tool as it is now."""
 
 
 class QuestionAsked(Recorded, frozen=True):

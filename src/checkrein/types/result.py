@@ -15,7 +15,7 @@ from .history import dump_history
 from .messages import Media, Message, Usage
 
 _JSON_FIELDS = (
-    *("run_id", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
+    *("run_id", "agent", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
     *("guardrails_passed", "usage", "cost_usd", "unreported_usd", "messages", "media", "events", "waiting_for"),
 )
 
@@ -44,6 +44,8 @@ class Result[OutputT]:
     """Plain data: holding a result keeps no agent or connection alive."""
 
     run_id: str
+    agent: str | None
+    """The `name` of the agent that had the run last, which after a handoff is not the one that began it."""
     status: Status
     reason: str
     """Why the run is not ok, or is flagged, in words."""

@@ -1,0 +1,68 @@
+"""Turns the `handoffs` keyword into tools, and into a team that the first agent's settings bind."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+from .._base.errors import SetupError
+from ..loop.config import AgentConfig
+from ..loop.handoffs import handoff_tool
+from ..loop.settings import AgentSettings, Limits
+from ..tools.base import Tool
+from ..tools.function import FunctionOptions, FunctionTool
+
+
+class Handoffs:
+    def __init__(self, settings: AgentSettings) -> None:
+        self.tools: list[Tool] = []
+        self.reachable: dict[str, AgentConfig] = {}
+        """Every agent that one or more handoffs lead to."""
+        self._own_name = settings.name
+        for given in settings.handoffs:
+            is_wrapped = isinstance(given, FunctionTool)
+            self._add(given.function if is_wrapped else given, given.options if is_wrapped else FunctionOptions())
+
+    def _add(self, target: object, options: FunctionOptions) -> None:
+        if isinstance(target, str):
+            self.tools.append(handoff_tool(target, None, options))
+            return
+        if not hasattr(type(target), "_as_sub_agent"):  # `Agent` is in the layer above.
+            raise SetupError(f"A handoff is an Agent, or the name of one; got {type(target).__name__}.")
+        config: AgentConfig = cast(Any, target)._as_sub_agent()
+        if not (name := config.settings.name):
+            raise SetupError("An agent in `handoffs` needs a `name`, which the model sees as transfer_to_<name>.")
+        self.tools.append(handoff_tool(name, config.settings.description, options))
+        for known_as, agent in {name: config, **config.handoffs}.items():
+            if known_as == self._own_name or self.reachable.setdefault(known_as, agent) is not agent:
+                raise SetupError(f"Handoffs lead to two agents named {known_as!r}. Give each a `name` of its own.")
+
+
+def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
+    """An agent as it is in a run that `first` began. A handoff must not be a way around a limit or a check."""
+    own, above = agent.settings, first.settings
+    has_turn_limit = "max_turns" in own.model_fields_set | own.limits.model_fields_set
+    changes = {
+        "max_turns": _lowest(above.turn_limit, own.turn_limit if has_turn_limit else None),
+        "limits": _tighter(above.limits, own.limits),
+        "guardrails": (*own.guardrails, *above.guardrails),
+    }
+    inherited = {len(own.guardrails) + place: judge for place, judge in first.judges.items()}
+    return replace(
+        agent,
+        settings=own.model_copy(update=changes),
+        judges={**agent.judges, **inherited},
+        output_tool=agent.output_tool if agent.output_tool.tool else first.output_tool,
+        secrets=first.secrets,
+        team={},
+    )
+
+
+def _tighter(above: Limits, own: Limits) -> Limits:
+    values: dict[str, Any] = {}
+    for name in (above.model_fields_set | own.model_fields_set) - {"max_turns", "on_limit_reached"}:
+        values[name] = _lowest(*(getattr(it, name) for it in (above, own) if name in it.model_fields_set))
+    decides = own if "on_limit_reached" in own.model_fields_set - above.model_fields_set else above
+    return Limits(**values, on_limit_reached=decides.on_limit_reached)
+
+
+def _lowest(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit is not None), default=None)

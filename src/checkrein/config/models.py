@@ -1,0 +1,121 @@
+"""Builds the models of an agent: its own, its fallbacks and its judges'."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._base.errors import SetupError, did_you_mean
+from .._base.secrets import Secrets
+from ..answer.completion import Completion
+from ..answer.guardrails import Judge
+from ..answer.output_tool import OutputTool
+from ..loop.config import AgentConfig, Standby
+from ..loop.guardrails import judge_system_prompt
+from ..loop.settings import AgentSettings, Fallback, Limits
+from ..models.base import Model, SharedConnection
+from ..models.health import Health
+from ..models.mock import Mock
+from ..models.providers import PROVIDERS, canonical_provider
+from ..models.settings import ModelSettings
+from ..servers.toolset import ServerToolset
+
+# The HTTP stack is slow to load, and the mock needs none of it.
+lazy from ..models.http_model import HttpModel
+
+_OF_THE_MODEL = ("price",)
+_OF_THE_ENDPOINT = ("base_url", "api_key", "client")
+
+
+def build_models(model: str | Model | None, settings: AgentSettings, secrets: Secrets) -> list[Standby]:
+    """The agent's own model, and then its fallbacks."""
+    own = _model(model, settings, secrets)
+    standbys = [Standby(own, SharedConnection(own), Health(), {})]
+    for fallback in settings.fallbacks:
+        changes = _settings_of(fallback, own, settings)
+        secrets.add(fallback.api_key.get_secret_value().strip() if fallback.api_key else None)
+        # An agent that is tried on the mock must not fall back on a real model.
+        chosen = own if isinstance(own, Mock) and isinstance(fallback.model, str) else fallback.model
+        try:
+            checked = settings.model_copy(update=changes)
+            ModelSettings(**{name: getattr(checked, name) for name in ModelSettings.model_fields})
+            made = _model(chosen, checked, secrets)
+        except SetupError as error:
+            raise SetupError(f"fallbacks: {error}", setting=("fallbacks",)) from None
+        standbys.append(Standby(made, SharedConnection(made), Health(), changes))
+    return standbys
+
+
+def _settings_of(fallback: Fallback, own: Model, settings: AgentSettings) -> dict[str, Any]:
+    """One endpoint's key, address and extras must never reach another, nor one model's price stand for another's."""
+    given = {name: getattr(fallback, name) for name in fallback.model_fields_set - {"model"}}
+    provider = canonical_provider(fallback.model.partition("/")[0]) if isinstance(fallback.model, str) else None
+    is_same_endpoint = provider == own.provider_name and given.keys().isdisjoint(("base_url", "client"))
+    dropped = _OF_THE_MODEL if is_same_endpoint else (*_OF_THE_MODEL, *_OF_THE_ENDPOINT)
+    return {name: AgentSettings.model_fields[name].get_default(call_default_factory=True) for name in dropped} | given
+
+
+def _model(model: str | Model | None, settings: AgentSettings, secrets: Secrets) -> Model:
+    if isinstance(model, str) and model.partition("/")[0].strip().lower() == "mock":
+        return Mock()
+    if isinstance(model, Model):
+        if not isinstance(model, Mock) and (settings.base_url or settings.api_key or settings.client):
+            raise SetupError(f"base_url, api_key and client are for providers. Give them to {type(model).__name__}.")
+        return model
+    if not isinstance(model, str | None):
+        raise SetupError(
+            f"model is 'provider/model', a Mock or a Model; got {type(model).__name__}. An SDK client goes in client=."
+        )
+    return HttpModel(model, settings, settings.client, secrets)
+
+
+def build_judge(rule: Judge, standbys: Sequence[Standby], settings: AgentSettings, secrets: Secrets) -> AgentConfig:
+    """A judge is a run with no tools. On the agent's provider, it connects as the agent does."""
+    agents = standbys[0].model
+    model = _judges_model(rule, agents)
+    shared = isinstance(model, str) and canonical_provider(model.partition("/")[0]) == agents.provider_name
+    own = AgentSettings(
+        max_turns=1,
+        max_tokens=rule.max_tokens,  # Any model may reason before its verdict, so the default is an agent's.
+        temperature=rule.temperature,
+        limits=Limits(max_duration_secs=rule.timeout),
+        network=settings.network,
+        price=rule.price or (settings.price if model in (agents, agents.name) or isinstance(model, Mock) else None),
+        **{name: getattr(settings, name) for name in ("base_url", "api_key", "client") if shared},
+    )
+    if rule.model is None:  # It is down whenever the agent's model is, so it has the same fallbacks.
+        kept = {"model", "price", "network", *_OF_THE_ENDPOINT}
+        fallbacks = [
+            Fallback(**{name: getattr(it, name) for name in it.model_fields_set & kept}) for it in settings.fallbacks
+        ]
+        own = own.model_copy(update={"fallbacks": tuple(fallbacks)})
+    first, *others = build_models(model, own, secrets)
+    return AgentConfig(
+        settings=own,
+        model=first.model,
+        connection=first.connection,
+        health=first.health if rule.model else standbys[0].health,
+        fallbacks=[replace(it, health=same.health) for it, same in zip(others, standbys[1:], strict=False)],
+        secrets=secrets,
+        output_tool=OutputTool(Completion(mode="natural"), None),
+        system=judge_system_prompt(rule),
+        servers=ServerToolset([], secrets, []),
+    )
+
+
+def _judges_model(rule: Judge, agents: Model) -> str | Model:
+    if isinstance(rule.model, Model):
+        return rule.model
+    known = {"mock", *(provider.name for provider in PROVIDERS)}
+    model, names_provider = rule.model, canonical_provider((rule.model or "").partition("/")[0]) in known
+    if model and not names_provider:
+        hint = "/" in model and did_you_mean(model.partition("/")[0], known)
+        if hint and "/" not in agents.name.partition("/")[2]:
+            raise SetupError(f"The judge's model {model!r} names no provider.{hint}", setting=("guardrails",))
+    if isinstance(agents, Mock):  # An agent that is tried on the mock must not call a real judge.
+        return agents
+    is_a_providers = isinstance(agents, HttpModel)
+    if not model:
+        return agents.name if is_a_providers else agents
+    if not (names_provider or is_a_providers):
+        raise SetupError(f"The judge's model {model!r} names no provider.", setting=("guardrails",))
+    return model if names_provider else f"{agents.provider_name}/{model}"
