@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from checkrein import Agent, Mock, RunConflict
+from checkrein import Agent, Mock
 from tests.support.journals import everything_in
 from tests.support.needs import ROOT
 from tests.support.processes import BIN
@@ -77,23 +77,27 @@ def test_a_project_that_cannot_be_found_is_asked_for(old, tmp_path):
     assert (done.returncode, "Go to its project's folder, or pass --agent" in done.stderr) == (2, True)
 
 
-def test_another_root_for_the_same_code_is_still_a_conflict(old, tmp_path):
+def test_an_approval_does_not_hold_for_another_root(old, tmp_path):
     checkrein(old, "run", "notes.yaml", "Go.", "--id", "r")
-    assert "another root folder" in checkrein(tmp_path, "resume", "r", "--agent", "old/notes.yaml").stderr
+    checkrein(old, "approve", "r")
+    done = checkrein(tmp_path, "resume", "r", "--agent", "old/notes.yaml")
+    assert ("The tool has changed" in done.stderr, written(tmp_path)) == (True, [])
 
 
-async def test_a_root_outside_the_project_stays_the_same_when_the_project_moves(journal, tmp_path, monkeypatch):
-    async def run(folder, root):
+@pytest.mark.parametrize(("root", "status"), [("data", "natural_completion"), ("other data", "paused")])
+async def test_an_approval_holds_for_a_root_outside_the_project_when_that_moves(
+    root, status, journal, tmp_path, monkeypatch
+):
+    def agent_in(folder, root):
         for it in (folder, root):
             (tmp_path / it).mkdir(parents=True, exist_ok=True)
         monkeypatch.chdir(tmp_path / folder)
-        return await Agent(Mock(["Done."]), tools=["read"], root=tmp_path / root, journal=journal).run(
-            "Go.", run_id="r"
-        )
+        script = Mock([Mock.call("write", file_path="a.txt", content="a"), "Done."])
+        return Agent(script, ask=["write"], root=tmp_path / root, journal=journal)
 
-    assert await run("old", "data") == await run("deeper/new", "data")
-    with pytest.raises(RunConflict, match="another root folder"):
-        await run("old", "other data")
+    await (agent := agent_in("old", "data")).run("Go.", run_id="r")
+    await agent.approve("r")
+    assert (await agent_in("deeper/new", root).resume("r")).status == status
 
 
 @pytest.mark.parametrize("export", ["run.json", "skills/run.json", "../run.json"])

@@ -63,8 +63,7 @@ async def test_a_run_that_failed_goes_on_with_the_very_request_that_failed(provi
     ("prompt", "changes", "words"),
     [
         ("Other.", {}, "prompt"),
-        ("Go.", {"system": "New."}, "system prompt"),
-        ("Go.", {"tools": ["read"]}, "set of tools"),
+        ("Go.", {"name": "other"}, "agent name"),
     ],
 )
 async def test_the_same_id_with_another_prompt_or_agent_is_a_conflict(prompt, changes, words, journal):

@@ -12,7 +12,6 @@ from checkrein import (
     Model,
     ProviderError,
     RequestRetried,
-    RunConflict,
     SetupError,
     TextDelta,
     ThinkingDelta,
@@ -70,8 +69,6 @@ async def test_its_run_pauses_resumes_and_replays_with_no_request_repeated(add, 
     agent = Agent(mine := Adder(), tools=[tool(add, ask=True)], journal=sqlite_file)
     assert (await agent.run("Go.", run_id="r")).status == "paused"
     await agent.approve("r")
-    with pytest.raises(RunConflict, match="model"):
-        await agent.replace(model="mock").resume("r")
     assert (await agent.resume("r")).output == "It is 3"
     await agent.journal.export("r", tmp_path / "run.json")
     assert (await agent.replay(tmp_path / "run.json")).output == "It is 3"

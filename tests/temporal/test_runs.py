@@ -141,7 +141,6 @@ async def test_what_the_worker_cannot_run_is_refused_with_the_reason(site, tag, 
     where = {"server": site.address, "task_queue": site.queue}
     for remote, error, words in [
         (TemporalAgent("shops", journal=site.journal, **where), SetupError, "Did you mean 'shop'"),
-        (TemporalAgent(served.agents(site.journal, system="New.")[0], **where), RunConflict, "another system prompt"),
         (TemporalAgent(served.agents(site.journal, max_turns=2)[0], **where), RunConflict, "another set of limits"),
         (TemporalAgent("shop", journal=postgres.new_database(), **where), SetupError, "same journal"),
     ]:

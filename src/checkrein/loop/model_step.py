@@ -19,13 +19,13 @@ from ..tools.base import Tool
 from ..types.events import (
     ContextShrunk,
     FailedOver,
-    RunResumed,
     ModelRequested,
     ModelResponded,
     OfferedTool,
     RequestFailed,
     RequestPrepared,
     RequestRetried,
+    RunResumed,
 )
 from ..types.messages import Message, ToolCall, Usage
 from .deltas import Deltas

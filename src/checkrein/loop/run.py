@@ -86,13 +86,14 @@ class Run(Recorder):
     def current(self) -> Iterator[None]:
         """Make this the run that tools, hooks and `run_context()` see, under the agent that has it now."""
         self.agent = self.entry.agent_for(self.state.started if self.state.events else self.start)
-        root, above, outer = self.root, self.parent.context if self.parent else None, vars(self).get("context")
+        above, outer = self.parent.context if self.parent else None, vars(self).get("context")
+        known = outer or above  # A stream's reader may since have edited the event that holds the context.
         deps, approver = above.deps if above else None, above.approver if above else None
         for settings in (self.entry.settings, self.agent.settings):
             deps = deps if settings.deps is None else settings.deps
             approver = Approver(settings.on_approval, settings.on_prompt).under(approver)
         self.context = RunContext(
-            context=(root.state.started if root.state.events else root.start).context,
+            context=known.context if known else (self.state.started if self.state.events else self.start).context,
             deps=deps if self._given_deps is None else self._given_deps,
             run_id=self.id,
             recorder=self,

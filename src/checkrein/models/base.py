@@ -68,7 +68,7 @@ class Model:
     """
 
     name: str = "custom"
-    """What events and errors call it, by convention `provider/model`. It is part of a saved run's identity."""
+    """What events and errors call it, by convention `provider/model`."""
     max_tokens: int | None = None
     """The cap on a request's output, unless the agent sets one."""
     keeps_timeouts: bool = False
