@@ -1,5 +1,6 @@
 """The view on a terminal: text and thinking as they arrive, running calls, tokens and cost."""
 
+import json
 import time
 from typing import Any
 
@@ -12,9 +13,10 @@ from .._base.text import escape_controls
 from ..types import events as e
 from ..types.events import Event, TextDelta, ThinkingDelta
 from ..types.result import Result
-from .view import PlainView, tally
+from .view import PlainView, brief, tally
 
 _THINKING_LINES = 4
+_PROGRESS_LINES = 4
 
 
 class LiveView(PlainView):
@@ -26,6 +28,8 @@ class LiveView(PlainView):
         self._text: list[str] = []
         self._thinking: list[str] = []
         self._running: dict[str, str] = {}
+        self._progress: dict[tuple[str, str], str] = {}
+        """The last word from each running call, by its tool and its id."""
         self._model, self._turns, self._tokens = "", 0, 0
         self._cost: float | None = 0
         self._postponed: list[tuple[str, str]] | None = None
@@ -45,6 +49,13 @@ class LiveView(PlainView):
         if isinstance(event, TextDelta | ThinkingDelta):
             (self._text if isinstance(event, TextDelta) else self._thinking).append(event.text)
             return
+        if isinstance(event, e.PartialOutput):
+            self._text = [json.dumps(event.value, ensure_ascii=False)]
+            return
+        if isinstance(event, e.ToolProgress):
+            self._progress[event.name, event.call_id] = f"… {event.name}: {brief(event.text)}"
+            return
+        self._forget_progress(event)
         match event.innermost if isinstance(event, e.Recorded) else None:
             case e.RunStarted() as started:
                 self._model = self._model or started.model
@@ -64,6 +75,12 @@ class LiveView(PlainView):
                 self._resume()
                 self._live.start()
         super().show(event)
+
+    def _forget_progress(self, event: Event) -> None:
+        if isinstance(event, e.Recorded) and isinstance(done := event.innermost, e.ToolFinished):
+            self._progress.pop((done.name, done.call_id), None)
+        elif isinstance(event, e.ModelRequested):  # The calls of a sub-agent that was cut short never finish.
+            self._progress.clear()
 
     def line(self, text: str, style: str) -> None:
         if self._postponed is None:
@@ -85,10 +102,12 @@ class LiveView(PlainView):
         doing = ", ".join(list(self._running.values())) or self._model
         spent = tally(self._turns, self._tokens, self._cost, time.monotonic() - self._began)
         self._spinner.update(text=Text(escape_controls(f"{doing} · {spent}"), "dim"))
-        text_lines = max(1, self._console.height - _THINKING_LINES - 3)
+        progress = list(self._progress.values())[-_PROGRESS_LINES:]
+        text_lines = max(1, self._console.height - _THINKING_LINES - len(progress) - 3)
         return Group(
             *self._tail(self._thinking, _THINKING_LINES, "dim italic"),
             *self._tail(self._text, text_lines, ""),
+            *(Text(escape_controls(line), "dim", no_wrap=True, overflow="ellipsis") for line in progress),
             self._spinner,
         )
 

@@ -5,6 +5,7 @@ import concurrent.futures
 import threading
 import uuid
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import TYPE_CHECKING, Protocol, Self, cast
 
 from .._base.cancellation import Grace
@@ -21,6 +22,7 @@ from ..types.events import (
     RunEnded,
     SecretRedacted,
     SubAgentEvent,
+    ToolProgress,
 )
 from .state import State
 
@@ -29,7 +31,7 @@ if TYPE_CHECKING:
 
 
 class Listener(Protocol):
-    """The reader of a stream."""
+    """The reader of a stream, or a run's `on_event`."""
 
     def put(self, event: Event) -> None: ...
 
@@ -109,6 +111,48 @@ class Recorder:
         self.shared: Shared = parent.shared if parent else Shared()
         self.state: State = parent.state.child(run_id) if parent else State()
         self.deadline: asyncio.Timeout | None = None
+        self.audience: Listener | None = None
+        """This run's own `on_event`. The listener in `shared` reads the root run's stream."""
+
+    @property
+    def waits_for_readers(self) -> bool:
+        """Whether a step can be held up by the code that reads the events."""
+        return bool(self.shared.listener or self.audience)
+
+    @property
+    def reader(self) -> Callable[[Event], None] | None:
+        """Where deltas go, if anywhere. A sub-agent's text is not the answer, so only its own `on_event` gets it."""
+        if self.audience:
+            return self._show
+        return self.shared.log.add if self.shared.listener and not self.parent else None
+
+    def _show(self, event: Event) -> None:
+        if self.shared.listener and not self.parent:
+            self.shared.log.add(event)
+        if self.audience:
+            self.audience.put(event)
+
+    def report_progress(self, call_id: str, name: str, text: str) -> None:
+        """Show a call's progress to the readers of this run and of those above it. Any thread may call this."""
+        if any(one.waits_for_readers for one in self.payers):
+            event = self.secrets.scrub(ToolProgress(call_id, name, text, self.id))
+            self._on_own_loop(self._pass_progress_up, event)
+
+    def _pass_progress_up(self, event: ToolProgress) -> None:
+        # The thread of a call that has timed out runs on.
+        if self.state.ended or (event.run_id == self.id and event.call_id not in self.state.conversation.open_calls):
+            return
+        self._show(event)
+        if above := self.parent or (self.outer and self.outer.recorder):
+            above._on_own_loop(above._pass_progress_up, above.secrets.scrub(event))
+
+    def _on_own_loop[E](self, take: Callable[[E], None], event: E) -> None:
+        loop = self.shared.loop
+        if loop is None or loop is asyncio._get_running_loop():
+            take(event)
+        else:
+            with suppress(RuntimeError):  # The loop is closed, so nobody is reading.
+                loop.call_soon_threadsafe(take, event)
 
     @property
     def root(self) -> Self:
@@ -138,6 +182,8 @@ class Recorder:
             self.parent.note(SubAgentEvent(self.id, clean))
         else:
             self._apply(clean)
+        if self.audience:
+            self._on_own_loop(self.audience.put, clean)
         if clean is not event and not self.state.redacted and _shows_the_mark(clean):
             self.note(SecretRedacted())
 
@@ -147,13 +193,15 @@ class Recorder:
         await self.caught_up()
 
     async def caught_up(self) -> None:
-        """Return once all that was noted is saved, and has been read by the stream's reader."""
+        """Return once all that was noted is saved, and has been read by the stream's reader and by `on_event`."""
         await self.shared.log.durable()
         for shared in {one.shared for one in self.payers} - {self.shared} if self.root.outer else ():
             if shared.loop and not is_blocked(shared.loop):
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(shared.log.durable(), shared.loop))
         if self.shared.listener:
             await self.shared.listener.caught_up()
+        if self.audience and self.deadline:  # A handler that hangs is waited for only within the limit on duration.
+            await self.audience.caught_up()
 
     def _observe(self, event: Recorded) -> None:
         """Sees each of this run's own events, just before it is folded."""

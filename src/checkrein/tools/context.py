@@ -57,6 +57,14 @@ class RunContext[DepsT = Any]:
         started_at = self.recorder.root.state.started.at if self.recorder else 0
         return str(uuid.uuid5(uuid.NAMESPACE_OID, f"{started_at!r} {self.run_id}/{self.call and self.call.id}"))
 
+    def progress(self, text: str) -> None:
+        """Tell the run's readers how far this call is, as a `ToolProgress` event. It never blocks, in any thread.
+
+        Outside a call, as in a context that a test has built, it does nothing.
+        """
+        if self.recorder and self.call:
+            self.recorder.report_progress(self.call.id, self.call.name, str(text))
+
 
 _NOT_IN_A_CALL = "An idempotency key exists only inside a tool that an agent is calling."
 
