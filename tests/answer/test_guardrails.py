@@ -5,8 +5,9 @@ import json
 import re
 
 import pytest
+from pydantic import BaseModel
 
-from checkrein import Agent, Check, Judge, Length, Mock, MockTurn, Regex, Schema, SetupError, TextDelta
+from checkrein import Agent, Check, Judge, Length, Mock, MockTurn, Regex, RunContext, Schema, SetupError, TextDelta
 from tests.support.server import Reply, failure
 from tests.support.wire import DIALECTS, KEY, agent_on, results_in, says, tools_in
 
@@ -211,3 +212,51 @@ async def test_a_judge_or_check_with_a_timeout_of_none_has_no_limit():
     rules = [Judge("Good?", timeout=None), Check(lambda answer: True, timeout=None)]
     assert [rule.timeout for rule in rules] == [None, None]
     assert (await Agent(Mock(["Yes.", "PASS"]), guardrails=rules).run("Go.")).ok
+
+
+class Refund(BaseModel):
+    amount: int
+
+
+def by_annotation(answer: Refund):
+    return answer.amount < 100
+
+
+def by_quoted_annotation_after_the_run(run: RunContext, answer: "Refund | None"):  # noqa: UP037
+    return answer.amount < run.context["most"]
+
+
+def as_text(answer: str | None, most=100):
+    return json.loads(answer)["amount"] < most
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        by_annotation,
+        by_quoted_annotation_after_the_run,
+        as_text,
+        lambda text: json.loads(text)["amount"] < 100,
+        Check(lambda answer, run: answer.amount < run.context["most"], typed=True),
+    ],
+)
+async def test_a_check_gets_the_answer_in_the_form_that_it_asks_for(rule):
+    mock = Mock([Mock.call("submit_result", amount=amount) for amount in (500, 50)])
+    agent = Agent(mock, output=Refund, guardrails=[rule])
+    assert (await agent.run("Refund.", context={"most": 100})).output == Refund(amount=50)
+    texts = ['{"amount": 5}', '{"amount": 500}', "five"]
+    assert [bool(await agent.check_guardrails(it, context={"most": 100})) for it in texts] == [True, False, False]
+
+
+async def test_a_check_cannot_change_the_typed_answer():
+    def meddle(answer: Refund):
+        answer.amount = 0
+
+    agent = Agent(Mock([Mock.call("submit_result", amount=5)]), output=Refund, guardrails=[meddle])
+    assert (await agent.run("Refund.")).output == Refund(amount=5)
+
+
+async def test_a_typed_check_leaves_a_spawned_copys_text_alone():
+    mock = Mock([Mock.call("spawn_agent", prompt="Sum it."), "Five.", Mock.call("submit_result", amount=5)])
+    result = await Agent(mock, output=Refund, tools=["spawn_agent"], guardrails=[by_annotation]).run("Refund.")
+    assert (result.output.amount, len(mock.requests)) == (5, 3)

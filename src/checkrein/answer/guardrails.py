@@ -10,8 +10,9 @@ from pydantic.json_schema import SkipJsonSchema
 from .._base.errors import did_you_mean
 from .._base.json_schema import JsonSchema, parse_json, refuse_miscased
 from .._base.options import AnyCase, Number, Options, RegularExpression, Seconds, compile_pattern, setting_name
-from ..types.events import GuardrailEscalation, GuardrailFailed, GuardrailPassed, Recorded
+from ..types.events import GuardrailEscalation, GuardrailFailed, GuardrailPassed, Recorded, Subject
 from ..types.price import Price
+from .streaming import unfinished_match
 
 Count = Annotated[int, Field(ge=0)] | None
 OnFailure = Literal["retry", "escalate", "fail"]
@@ -24,6 +25,17 @@ class Guardrail(Options):
     """Replaces the reason that is given for a failure."""
     on_failure: Annotated[OnFailure, AnyCase] = "retry"
     """Whether a failure goes back to the model, asks for a person, or fails the run."""
+    streaming: bool = False
+    """Let an answer's text out as it passes, in place of holding all of it. Every guardrail must have this set."""
+
+    @model_validator(mode="after")
+    def _can_stream(self) -> Self:
+        if self.streaming and (obstacle := self._why_not_streaming()):
+            raise ValueError(f"streaming cannot be set, because {obstacle}. Leave it out, and the answer is held")
+        return self
+
+    def _why_not_streaming(self) -> str | None:
+        return f"a guardrail of type {self.kind} needs the whole answer"
 
     @property
     def kind(self) -> str:
@@ -61,14 +73,17 @@ class Length(Guardrail):
             raise ValueError("a length guardrail's minimum is above its maximum")
         return self
 
-    def check(self, text: str) -> str | None:
+    def _why_not_streaming(self) -> str | None:
+        return "only the whole answer shows whether it is long enough" if self.min_words or self.min_chars else None
+
+    def check(self, text: str, subject: Subject = "answer") -> str | None:
         """Why the text fails; None if it passes."""
         words = len(text.split()) if (self.min_words, self.max_words) != (None, None) else 0
         for (unit, least, most), count in zip(self._bounds(), (words, len(text)), strict=True):
             if least is not None and count < least:
-                return f"The answer has {count} {unit}; the minimum is {least}."
+                return f"The {subject} has {count} {unit}; the minimum is {least}."
             if most is not None and count > most:
-                return f"The answer has {count} {unit}; the maximum is {most}."
+                return f"The {subject} has {count} {unit}; the maximum is {most}."
         return None
 
 
@@ -83,11 +98,20 @@ class Regex(Guardrail):
     negate: bool = False
     """Fail an answer that matches, in place of one that does not."""
 
-    def check(self, text: str) -> str | None:
+    def _why_not_streaming(self) -> str | None:
+        if not self.negate:
+            return "without `negate`, only the whole answer shows that a match is missing"
+        try:
+            unfinished_match(self.pattern)
+        except ValueError:
+            return "the pattern is too large to follow piece by piece"
+        return None
+
+    def check(self, text: str, subject: Subject = "answer") -> str | None:
         """Why the text fails; None if it passes."""
         if (compile_pattern(self.pattern).search(text) is not None) != self.negate:
             return None
-        return f"The answer must {'not ' if self.negate else ''}match the regular expression {self.pattern}"
+        return f"The {subject} must {'not ' if self.negate else ''}match the regular expression {self.pattern}"
 
 
 class Schema(Guardrail):
@@ -109,13 +133,13 @@ class Schema(Guardrail):
             raise ValueError(f"json_schema is not a valid JSON Schema: {error}") from None
         return self
 
-    def check(self, text: str) -> str | None:
+    def check(self, text: str, subject: Subject = "answer") -> str | None:
         """Why the text fails; None if it passes."""
         try:
             problems = self._checker.problems(parse_json(text))
         except ValueError as error:
-            return f"The answer must be JSON and nothing else ({error})."
-        return f"The answer does not fit its schema: {'; '.join(problems)}." if problems else None
+            return f"The {subject} must be JSON and nothing else ({error})."
+        return f"The {subject} does not fit its schema: {'; '.join(problems)}." if problems else None
 
 
 class Judge(Guardrail):
@@ -141,15 +165,20 @@ class Judge(Guardrail):
 
 
 class Check(Guardrail):
-    """A function of the answer's text, sync or async. It returns True or None to pass, False or a reason to fail."""
+    """A function of the answer, sync or async. It returns True or None to pass, False or a reason to fail."""
 
     main_setting = "function"
     type: Literal["check"] = "check"
     """Which kind of guardrail it is, in a dict or an agent file."""
-    function: Callable[[str], Any] = Field(kw_only=False)
-    """Gets the answer's text."""
+    function: Callable[..., Any] = Field(kw_only=False)
+    """Gets the answer and, if it has a second parameter, the `RunContext`."""
+    typed: bool | None = None
+    """Whether it gets a typed answer as that type, not as JSON. By default, if its annotation is not for text."""
     timeout: Seconds | None = 30
     """In seconds. None is no limit."""
+
+    def _why_not_streaming(self) -> str | None:
+        return "a typed answer exists only once it is whole" if self.typed else None
 
     @property
     def name(self) -> str:
@@ -210,16 +239,23 @@ class Verdict(Struct, frozen=True):
         return "\n".join(f"- {failure.id}: {failure.message}" for failure in self.failures)
 
 
-def verdict_of(results: Sequence[tuple[Guardrail, str | None]]) -> Verdict:
+def verdict_of(results: Sequence[tuple[Guardrail, str | None]], subject: Subject = "answer") -> Verdict:
     """The verdict, given each guardrail and its reason for failing, if any."""
+
+    def action_of(rule: Guardrail) -> OnFailure:
+        """No model can write a prompt again."""
+        return "fail" if subject == "prompt" and rule.on_failure == "retry" else rule.on_failure
+
     events: list[Recorded] = [
-        GuardrailPassed(rule.name, rule.kind)
+        GuardrailPassed(rule.name, rule.kind, subject)
         if reason is None
-        else GuardrailFailed(rule.name, rule.kind, rule.message or reason, rule.on_failure)
+        else GuardrailFailed(rule.name, rule.kind, rule.message or reason, action_of(rule), subject)
         for rule, reason in results
     ]
     failures = tuple(event for event in events if isinstance(event, GuardrailFailed))
-    events += [GuardrailEscalation(it.id, it.kind, it.message) for it in failures if it.on_failure == "escalate"]
+    events += [
+        GuardrailEscalation(it.id, it.kind, it.message, subject) for it in failures if it.on_failure == "escalate"
+    ]
     gravest_first: tuple[OnFailure, ...] = ("fail", "escalate", "retry")
     for action in gravest_first:
         if any(failure.on_failure == action for failure in failures):

@@ -26,6 +26,10 @@ def rows_of(events: list[e.Recorded]) -> Iterator[Row]:
             yield Row(number, event.at - events[0].at, depth, *said)
 
 
+def _guardrail(event: e.GuardrailPassed | e.GuardrailFailed) -> str:
+    return f"{'input ' if event.subject == 'prompt' else ''}guardrail {event.id}"
+
+
 def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
     match event:
         case e.RunStarted():
@@ -84,9 +88,9 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
         case e.CallResolved():
             return f"{event.call_id} resolved: {event.outcome}", event.result or "", "wait"
         case e.GuardrailPassed():
-            return f"guardrail {event.id} passed", "", "good"
+            return f"{_guardrail(event)} passed", "", "good"
         case e.GuardrailFailed():
-            return f"guardrail {event.id} failed ({event.on_failure})", event.message, "bad"
+            return f"{_guardrail(event)} failed ({event.on_failure})", event.message, "bad"
         case e.AnswerRejected():
             return "answer sent back", event.feedback, "bad"
         case e.ContextShrunk():
