@@ -44,7 +44,9 @@ def create_app(agent: Agent[str], accounts: Accounts, staff_token: str) -> FastA
     staff = APIRouter(prefix="/staff", dependencies=[Depends(is_staff)])
 
     @app.post("/chat")
-    async def send(text: Annotated[str, Body(embed=True, pattern=r"\S")], customer: Annotated[Customer, Depends(logged_in)]):
+    async def send(
+        text: Annotated[str, Body(embed=True, pattern=r"\S")], customer: Annotated[Customer, Depends(logged_in)]
+    ):
         chat = await agent.open_chat(f"customer-{customer.id}", context=customer.context, deps=customer)
         return shown(await chat.send(text))
 

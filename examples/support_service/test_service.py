@@ -56,7 +56,10 @@ def deploy(shop_url, tmp_path):
         agent = build_agent(shop_url, str(tmp_path / "support.db"), Obedient(), price={"input": 1, "output": 10})
         app = create_app(agent, deploy.accounts, "staff-token")
         transport = httpx2.ASGITransport(app)
-        async with app.router.lifespan_context(app), httpx2.AsyncClient(transport=transport, base_url="http://x") as http:
+        async with (
+            app.router.lifespan_context(app),
+            httpx2.AsyncClient(transport=transport, base_url="http://x") as http,
+        ):
             yield http
 
     deploy.accounts = Accounts()

@@ -74,6 +74,8 @@ lazy from .types.events import LimitReached as LimitReached
 lazy from .types.events import Logged as Logged
 lazy from .types.events import ModelRequested as ModelRequested
 lazy from .types.events import ModelResponded as ModelResponded
+lazy from .types.events import PartialOutput as PartialOutput
+lazy from .types.events import PromptChecked as PromptChecked
 lazy from .types.events import QuestionAnswered as QuestionAnswered
 lazy from .types.events import QuestionAsked as QuestionAsked
 lazy from .types.events import RemoteContextChanged as RemoteContextChanged
@@ -91,6 +93,7 @@ lazy from .types.events import TextDelta as TextDelta
 lazy from .types.events import ThinkingDelta as ThinkingDelta
 lazy from .types.events import ToolFinished as ToolFinished
 lazy from .types.events import ToolNotSent as ToolNotSent
+lazy from .types.events import ToolProgress as ToolProgress
 lazy from .types.events import ToolStarted as ToolStarted
 lazy from .types.events import ToolWithheld as ToolWithheld
 lazy from .types.messages import Media as Media

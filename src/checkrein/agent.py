@@ -18,7 +18,6 @@ from ._base.files import is_python_name
 from ._base.text import well_formed
 from .answer.completion import Completion
 from .answer.guardrails import Guardrail, Verdict
-from .answer.output_tool import Candidate
 from .chat import Chat
 from .config.build import build, refuse_other_journals
 from .config.skills import SkillPaths
@@ -28,9 +27,10 @@ from .journal.journal import Journal
 from .journal.origin import AgentSource, defining_module
 from .loop.answer_step import saved_output
 from .loop.config import AgentConfig
-from .loop.guardrails import check_guardrails
+from .loop.guardrails import check_text
 from .loop.identity import safeguards
 from .loop.loop import execute
+from .loop.on_event import OnEvent
 from .loop.run import Run
 from .loop.settings import AgentSettings, Limits
 from .models.base import Model
@@ -94,11 +94,13 @@ class Agent[OutputT](Deciding):
         limits: Limits on a run's turns, requests, tokens, cost and time.
         completion: How the model says that it is done, and how sure it must be.
         guardrails: Checks that an answer must pass before it is handed back.
+        input_guardrails: Checks that a prompt must pass before anything is opened or spent.
         guardrail_retries: How often an answer that fails a guardrail may go back to the model.
         output_retries: How often an answer of the wrong type may go back to the model.
         ask: The tools whose calls need a person's approval.
         on_approval: Decides such a call. Only `True` approves it.
         on_prompt: Answers the questions of the built-in `prompt`.
+        on_event: Hears every event of every run, deltas included.
         root: The folder that the file tools work in. By default, the working folder.
         protect: Paths that the file tools must not change.
         depth_limit: Levels of spawned agents, from 1 to 10.
@@ -144,12 +146,14 @@ class Agent[OutputT](Deciding):
         max_result_chars: int | None = 50_000,
         limits: Limits | Mapping[str, Any] = ...,
         completion: Completion | Mapping[str, Any] | Literal["explicit", "natural"] | None = None,
-        guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[[str], Any]] = (),
+        guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[..., Any]] = (),
+        input_guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[..., Any]] = (),
         guardrail_retries: int = 2,
         output_retries: int = 2,
         ask: Sequence[str] = (),
         on_approval: Callable[[ApprovalRequested], Any] | None = None,
         on_prompt: Callable[[QuestionAsked], Any] | None = None,
+        on_event: OnEvent = None,
         root: str | os.PathLike[str] | None = None,
         protect: Sequence[str | os.PathLike[str]] = (),
         depth_limit: int = 3,
@@ -258,20 +262,33 @@ class Agent[OutputT](Deciding):
         return {path + server.name: server.settings for path, config in below for server in config.servers.servers}
 
     async def run(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None, deps: Any = None
+        self,
+        prompt: Prompt | None = None,
+        *,
+        run_id: str | None = None,
+        context: Context = None,
+        deps: Any = None,
+        on_event: OnEvent = None,
     ) -> Result[OutputT]:
         """Run to the end, or to a pause. The same `run_id` again resumes a saved run.
 
         `context` says whom the run is for, and is saved with it. `deps` holds live objects, and is not.
+        `on_event` hears each event of this run.
         """
-        return await execute(self._new_run(prompt, run_id, context, deps))
+        return await execute(self._new_run(prompt, run_id, context, deps, on_event))
 
     def run_sync(
-        self, prompt: Prompt | None = None, *, run_id: str | None = None, context: Context = None, deps: Any = None
+        self,
+        prompt: Prompt | None = None,
+        *,
+        run_id: str | None = None,
+        context: Context = None,
+        deps: Any = None,
+        on_event: OnEvent = None,
     ) -> Result[OutputT]:
         """`run`, for blocking code."""
         # A subclass's `run` need take only the keywords that its callers use.
-        given: dict[str, Any] = {"run_id": run_id, "context": context, "deps": deps}
+        given: dict[str, Any] = {"run_id": run_id, "context": context, "deps": deps, "on_event": on_event}
         return run_blocking(self.run(prompt, **{name: value for name, value in given.items() if value is not None}))
 
     def stream(
@@ -303,18 +320,21 @@ class Agent[OutputT](Deciding):
         await chat._catch_up()
         return chat
 
-    async def resume(self, run_id: str, *, deps: Any = None, suspend: asyncio.Event | None = None) -> Result[OutputT]:
+    async def resume(
+        self, run_id: str, *, deps: Any = None, on_event: OnEvent = None, suspend: asyncio.Event | None = None
+    ) -> Result[OutputT]:
         """Go on with a saved run; if it is finished, give its result.
 
         Once `suspend` is set, the run raises `RunSuspended` after its current step, for another process to go on.
         """
         run = self._saved_run(run_id, deps)
-        run.suspend = suspend
+        run.on_event, run.suspend = on_event, suspend
         return await execute(run)
 
-    def resume_sync(self, run_id: str, *, deps: Any = None) -> Result[OutputT]:
+    def resume_sync(self, run_id: str, *, deps: Any = None, on_event: OnEvent = None) -> Result[OutputT]:
         """`resume`, for blocking code."""
-        return run_blocking(self.resume(run_id) if deps is None else self.resume(run_id, deps=deps))
+        given: dict[str, Any] = {"deps": deps, "on_event": on_event}
+        return run_blocking(self.resume(run_id, **{name: value for name, value in given.items() if value is not None}))
 
     def resume_stream(self, run_id: str, *, deps: Any = None) -> Stream[OutputT]:
         """`resume`, as a stream of events."""
@@ -349,20 +369,20 @@ class Agent[OutputT](Deciding):
         """`offered_tools`, for blocking code."""
         return run_blocking(self.offered_tools())
 
-    async def check_guardrails(self, text: str, *, context: Context = None) -> Verdict:
+    async def check_guardrails(self, text: str, *, context: Context = None, deps: Any = None) -> Verdict:
         """What this agent's guardrails make of a text. Judges are really asked, within the agent's limits."""
-        run = self._new_run("Check the guardrails.", None, context, None)
+        run = self._new_run("Check the guardrails.", None, context, deps)
         try:
             with nested(run), run.current():
                 run.note(run.start)
-                verdict = await check_guardrails(run, Candidate(well_formed(text), text), execute)
+                verdict = await check_text(run, well_formed(text), execute)
                 return self._config.secrets.scrub(verdict)
         except LimitHit as hit:
             raise SetupError(hit.reason) from None
 
-    def check_guardrails_sync(self, text: str, *, context: Context = None) -> Verdict:
+    def check_guardrails_sync(self, text: str, *, context: Context = None, deps: Any = None) -> Verdict:
         """`check_guardrails`, for blocking code."""
-        return run_blocking(self.check_guardrails(text, context=context))
+        return run_blocking(self.check_guardrails(text, context=context, deps=deps))
 
     def determine_status(self, text: str = "", *, completed: bool = False, confidence: float | None = None) -> Status:
         """The status of an answer, before guardrails and retries.
@@ -390,7 +410,7 @@ class Agent[OutputT](Deciding):
             config.model.check_key()
 
     def fingerprint(self) -> dict[str, str]:
-        """Digests of the agent's limits and of what it asks a person about, to compare with a worker's."""
+        """Digests of the agent's limits, guardrails and what it asks a person about, to compare with a worker's."""
         return safeguards(self._config)
 
     def redact(self, text: str) -> str:
@@ -402,9 +422,12 @@ class Agent[OutputT](Deciding):
         with setting(current_run, RunContext(context=state.started.context, run_id=state.started.run_id)):
             return state.result(saved_output(state, self._config.agent_for(state.started).output_tool))
 
-    def _new_run(self, prompt: Prompt | None, run_id: str | None, context: Context, deps: Any) -> Run:
+    def _new_run(
+        self, prompt: Prompt | None, run_id: str | None, context: Context, deps: Any, on_event: OnEvent = None
+    ) -> Run:
         context = inherited_context() if context is None else context
-        return Run(self._config, (self.prompt or "") if prompt is None else prompt, run_id, context=context, deps=deps)
+        prompt = (self.prompt or "") if prompt is None else prompt
+        return Run(self._config, prompt, run_id, context=context, deps=deps, on_event=on_event)
 
     def _saved_run(self, run_id: str, deps: Any) -> Run:
         _ = self.journal  # It raises if there is none.

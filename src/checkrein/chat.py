@@ -16,6 +16,7 @@ from ._base.errors import ChatBusy, RunConflict, SetupError
 from .journal.journal import Journal
 from .loop.config import AgentConfig
 from .loop.loop import execute
+from .loop.on_event import OnEvent
 from .loop.run import Run
 from .state.state import State, fold
 from .stream import Stream
@@ -76,13 +77,14 @@ class Chat[OutputT]:
         """Exchanges completed by this chat: sends that ended ok, and those added with `add_to_history`."""
         return self._turn_count
 
-    async def send(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
+    async def send(self, prompt: Prompt, *, run_id: str | None = None, on_event: OnEvent = None) -> Result[OutputT]:
         """Run the agent on the next prompt. With a journal, the same `run_id` again is not a second send."""
-        return await self._execute(Run(self._config, prompt, run_id, context=self._context, deps=self._deps))
+        run = Run(self._config, prompt, run_id, context=self._context, deps=self._deps, on_event=on_event)
+        return await self._execute(run)
 
-    def send_sync(self, prompt: Prompt, *, run_id: str | None = None) -> Result[OutputT]:
+    def send_sync(self, prompt: Prompt, *, run_id: str | None = None, on_event: OnEvent = None) -> Result[OutputT]:
         """`send`, for blocking code."""
-        return run_blocking(self.send(prompt, run_id=run_id))
+        return run_blocking(self.send(prompt, run_id=run_id, on_event=on_event))
 
     def stream(self, prompt: Prompt, *, run_id: str | None = None) -> Stream[OutputT]:
         """`send`, as a stream of events."""
@@ -92,13 +94,13 @@ class Chat[OutputT]:
         """`resume`, as a stream of events."""
         return Stream(self._resumed(), self._execute)
 
-    async def resume(self) -> Result[OutputT]:
+    async def resume(self, *, on_event: OnEvent = None) -> Result[OutputT]:
         """Go on with the send that is unfinished."""
-        return await self._execute(self._resumed())
+        return await self._execute(self._resumed(on_event))
 
-    def resume_sync(self) -> Result[OutputT]:
+    def resume_sync(self, *, on_event: OnEvent = None) -> Result[OutputT]:
         """`resume`, for blocking code."""
-        return run_blocking(self.resume())
+        return run_blocking(self.resume(on_event=on_event))
 
     async def abandon(self) -> None:
         """Cancel for good the send that `unfinished_run` names, so that the chat can go on without it."""
@@ -113,10 +115,10 @@ class Chat[OutputT]:
         """`abandon`, for blocking code."""
         return run_blocking(self.abandon())
 
-    def _resumed(self) -> Run:
+    def _resumed(self, on_event: OnEvent = None) -> Run:
         if not self.unfinished_run:
             raise SetupError("This chat has no unfinished send.")
-        return Run(self._config, NO_PROMPT, self.unfinished_run, deps=self._deps)
+        return Run(self._config, NO_PROMPT, self.unfinished_run, deps=self._deps, on_event=on_event)
 
     def add_to_history(self, user_prompt: Prompt, assistant_response: str) -> None:
         """Add an exchange that took place elsewhere."""

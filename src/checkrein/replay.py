@@ -83,6 +83,8 @@ class Recording:
             for place, it in enumerate(config.on_each_model)
         ]
         is_function = callable(config.settings.system)
+        hooks = config.hooks.without("after_call")  # Recorded results have already been through `after_call`.
+        hooks["before_run"] = [self._decide_as_recorded, *hooks.get("before_run", ())]
         return replace(
             config,
             # What a function gave, such as the date, is as much an input of the run as a tool's result.
@@ -97,7 +99,7 @@ class Recording:
             tools={name: self.played_tool(tool) for name, tool in config.tools.items()},
             servers=replace(config.servers, servers=(), below=()),
             toolsets=[_RecordedToolset(self, config)],
-            hooks=config.hooks.without("after_call"),  # Recorded results have already been through `after_call`.
+            hooks=hooks,
             journal=_PausableMemory(),
         )
 
@@ -105,6 +107,10 @@ class Recording:
         if not (prepared := self.track(run.run_id).upcoming):
             return None
         return prepared.system if prepared.own_system is None else prepared.own_system
+
+    async def _decide_as_recorded(self, run: RunContext, _: Message) -> None:
+        """Stands for the people who decided in the recorded run."""
+        cast(Run, run.recorder).state.waiting.decisions |= self.track(run.run_id).state.waiting.decisions
 
     def played_tool(self, tool: Tool) -> Tool:
         """The tool with its arguments still checked, but its result from the recording."""
@@ -204,7 +210,7 @@ class _RanOut(Exception):
 
 @dataclass(frozen=True)
 class _RecordedToolset(Toolset):
-    """Stands for an agent's servers and toolsets, and for the people who decided in the recorded run."""
+    """Stands for an agent's servers and toolsets."""
 
     recording: Recording
     config: AgentConfig
@@ -212,7 +218,6 @@ class _RecordedToolset(Toolset):
     @asynccontextmanager
     async def open(self, run: RunContext) -> AsyncIterator[OpenToolset]:
         live, track = cast(Run, run.recorder), self.recording.track(run.run_id)
-        live.state.waiting.decisions |= track.state.waiting.decisions
         try:
             yield OpenToolset(self._tools(track), track.upcoming.instructions if track.upcoming else {})
         except _RanOut:

@@ -27,6 +27,8 @@ class PlainView:
             self._holds_answers = event.holds_answers
         elif isinstance(event, e.RunResumed):
             self._holds_answers = True  # Its RunStarted was not seen, so assume that it has guardrails.
+        elif isinstance(event, e.ToolProgress):
+            self.line(f"… {event.name}: {brief(event.text)}", "dim")
         if isinstance(event, e.Recorded):
             depth, inner = unwrapped(event)
             for text, style in self._lines(inner, nested=depth > 0):

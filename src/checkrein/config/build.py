@@ -15,6 +15,7 @@ from ..executor.hooks import HookChain
 from ..journal.journal import Journal, MemoryJournal
 from ..journal.origin import AgentSource
 from ..loop.config import AgentConfig, Standby
+from ..loop.guardrails import placed_guardrails
 from ..loop.limits import check_ceiling
 from ..loop.settings import AgentSettings
 from ..models.base import Model
@@ -89,7 +90,9 @@ def build(
         ),
         toolsets=given.toolsets,
         sub_agents=sub_agents,
-        judges=part("judges", {*_OF_MODELS, "guardrails"}, lambda: _judges(settings, models, secrets)),
+        judges=part(
+            "judges", {*_OF_MODELS, "guardrails", "input_guardrails"}, lambda: _judges(settings, models, secrets)
+        ),
         handoffs=handoffs.reachable,
         hooks=HookChain.of(settings.hooks),
         journal=MemoryJournal() if settings.journal is None else Journal(settings.journal, secrets=secrets),
@@ -110,8 +113,12 @@ def build(
 
 
 def _judges(settings: AgentSettings, models: list[Standby], secrets: Secrets) -> dict[int, AgentConfig]:
-    rules = enumerate(settings.guardrails, 1)
-    return {place: build_judge(rule, models, settings, secrets) for place, rule in rules if isinstance(rule, Judge)}
+    return {
+        place: build_judge(rule, subject, models, settings, secrets)
+        for subject in ("answer", "prompt")
+        for place, rule in placed_guardrails(settings, subject)
+        if isinstance(rule, Judge)
+    }
 
 
 def refuse_other_journals(config: AgentConfig) -> None:

@@ -5,6 +5,7 @@ from typing import Any, cast
 
 from .._base.errors import SetupError
 from ..loop.config import AgentConfig
+from ..loop.guardrails import placed_guardrails
 from ..loop.handoffs import handoff_tool
 from ..loop.settings import AgentSettings, Limits
 from ..tools.base import Tool
@@ -44,12 +45,18 @@ def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
         "max_turns": _lowest(above.turn_limit, own.turn_limit if has_turn_limit else None),
         "limits": _tighter(above.limits, own.limits),
         "guardrails": (*own.guardrails, *above.guardrails),
+        "input_guardrails": (*own.input_guardrails, *above.input_guardrails),
     }
-    inherited = {len(own.guardrails) + place: judge for place, judge in first.judges.items()}
+    in_order = [
+        config.judges.get(place)
+        for subject in ("answer", "prompt")
+        for config in (agent, first)
+        for place, _ in placed_guardrails(config.settings, subject)
+    ]
     return replace(
         agent,
         settings=own.model_copy(update=changes),
-        judges={**agent.judges, **inherited},
+        judges={place: judge for place, judge in enumerate(in_order, 1) if judge},
         output_tool=agent.output_tool if agent.output_tool.tool else first.output_tool,
         secrets=first.secrets,
         team={},

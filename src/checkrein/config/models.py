@@ -18,6 +18,7 @@ from ..models.mock import Mock
 from ..models.providers import PROVIDERS, canonical_provider
 from ..models.settings import ModelSettings
 from ..servers.toolset import ServerToolset
+from ..types.events import Subject
 
 # The HTTP stack is slow to load, and the mock needs none of it.
 lazy from ..models.http_model import HttpModel
@@ -68,7 +69,9 @@ def _model(model: str | Model | None, settings: AgentSettings, secrets: Secrets)
     return HttpModel(model, settings, settings.client, secrets)
 
 
-def build_judge(rule: Judge, standbys: Sequence[Standby], settings: AgentSettings, secrets: Secrets) -> AgentConfig:
+def build_judge(
+    rule: Judge, subject: Subject, standbys: Sequence[Standby], settings: AgentSettings, secrets: Secrets
+) -> AgentConfig:
     """A judge is a run with no tools. On the agent's provider, it connects as the agent does."""
     agents = standbys[0].model
     model = _judges_model(rule, agents)
@@ -97,7 +100,7 @@ def build_judge(rule: Judge, standbys: Sequence[Standby], settings: AgentSetting
         fallbacks=[replace(it, health=same.health) for it, same in zip(others, standbys[1:], strict=False)],
         secrets=secrets,
         output_tool=OutputTool(Completion(mode="natural"), None),
-        system=judge_system_prompt(rule),
+        system=judge_system_prompt(rule, subject),
         servers=ServerToolset([], secrets, []),
     )
 

@@ -101,7 +101,7 @@ class Executor:
                 await self._check_with_toolset(tool)  # A person can take longer than the gate's evidence lasts.
             recording = time.monotonic()
             await self._record_intent(tool, call, in_doubt=in_doubt)
-            if self._recorder.shared.listener and time.monotonic() - recording > _NO_WAIT:
+            if self._recorder.waits_for_readers and time.monotonic() - recording > _NO_WAIT:
                 await self._check_with_toolset(tool)  # A slow stream reader can also outlast the evidence.
             return self._finish(call, await self._call(tool, call, prepared))
         except _Denied as denial:

@@ -22,7 +22,7 @@ from .lease import hold_run
 from .loading import load
 
 _LEASE_SECONDS = 30.0
-_PUT_TO_A_PERSON: Sequence[WaitKind] = ("approval", "answer", "question")
+_PUT_TO_A_PERSON: Sequence[WaitKind] = ("approval", "answer", "prompt", "question")
 
 
 class PersonsDecision(NamedTuple):
@@ -107,5 +107,5 @@ def _chosen(waits: list[Wait], run_id: str, call: str | None, kinds: Sequence[Wa
         return fitting[0]
     if not waits:
         raise SetupError(f"The run {run_id!r} is not waiting for anyone.")
-    listing = "; ".join(f"{wait.call} ({wait.name or 'the answer'}) needs {wait.needs}" for wait in waits)
+    listing = "; ".join(f"{wait.call} ({wait.name or f'the {wait.kind}'}) needs {wait.needs}" for wait in waits)
     raise SetupError(f"{'Name the call' if fitting else 'That is not what the run waits for'}: {listing}.")

@@ -16,10 +16,10 @@ from ..types.events import (
     ModelResponded,
     RejectionCause,
     Status,
-    TextDelta,
     ToolFinished,
 )
 from ..types.messages import Media, ToolCall
+from .deltas import show_accepted
 from .guardrails import check_guardrails
 from .limits import refuse_overspent
 from .run import Execute, Run
@@ -146,8 +146,7 @@ def _obey(run: Run, decision: ApprovalDecided, candidate: Candidate) -> None:
 def _accept(run: Run, status: Status, reason: str, candidate: Candidate) -> None:
     refuse_overspent(run)
     run.output = candidate.output
-    if (show := run.reader) and candidate.text and (run.config.holds_answers or candidate.signalled):
-        show(TextDelta(candidate.text))
+    show_accepted(run, candidate)
     run.end(status, reason, candidate.text, candidate.confidence)
 
 

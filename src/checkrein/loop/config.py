@@ -54,7 +54,7 @@ class AgentConfig:
     """The user's own."""
     sub_agents: Mapping[str, AgentConfig] = field(default_factory=dict)
     judges: Mapping[int, AgentConfig] = field(default_factory=dict)
-    """By the place of each among the guardrails, counted from 1."""
+    """By the place of each among the guardrails and then the input guardrails, counted from 1."""
     handoffs: Mapping[str, AgentConfig] = field(default_factory=dict)
     """Every agent that handoffs can lead to, by name, as it was built."""
     team: Mapping[str, AgentConfig] = field(default_factory=dict)

@@ -57,7 +57,8 @@ def safeguards(config: AgentConfig) -> dict[str, str]:
     given = limits.model_dump(include={*limits.model_fields_set, "on_limit_reached"})
     nothing_to_spend = [name for name in _FIRST_LIMITS if given.get(name) == 0]
     parts = [given | {name: given.get(name) or 0 for name in _FIRST_LIMITS}, config.settings.turn_limit]
-    return _digests({"set of limits": parts + nothing_to_spend, "`ask`": asking})
+    checks = [[rule.name for rule in rules] for rules in (config.settings.guardrails, config.settings.input_guardrails)]
+    return _digests({"set of limits": parts + nothing_to_spend, "`ask`": asking, "list of guardrails": checks})
 
 
 def _digests(parts: dict[str, Any]) -> dict[str, str]:

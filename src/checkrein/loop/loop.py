@@ -30,6 +30,8 @@ from .config import AgentConfig
 from .handoffs import refuse_unknown_agents
 from .limits import LIMIT_STATUSES
 from .model_step import request_reply
+from .on_event import heard
+from .prompt_step import admit_prompt
 from .resume import distrust_changed_tools, note_changed_agent, taken_up
 from .run import Run
 from .system_prompt import own_system
@@ -72,7 +74,7 @@ async def execute(run: Run) -> Result[Any]:
     run.shared.loop = asyncio.get_running_loop()
     try:
         with ExitStack() as clean_up, nested(run), remembering_tokens():
-            async with taken_up(run):
+            async with heard(run), taken_up(run):
                 with run.current():
                     if (ended := run.state.ended) and not ended.resumable:
                         run.output = saved_output(run.state, run.config.output_tool)
@@ -125,6 +127,8 @@ async def _drive_in_time(run: Run, *, is_first: bool) -> None:
                 if not run.parent:
                     refuse_unrunnable(run.entry, can_pause=run.shared.log.can_pause)
                 await run.call_hooks("before_run", run.state.started.prompt)
+                if not await admit_prompt(run, execute):
+                    return
             run.system = await own_system(run)
             async with Connections() as run.connections, config.open_tools(run.context) as run.tools:
                 distrust_changed_tools(run)

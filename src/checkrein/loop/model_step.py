@@ -56,8 +56,8 @@ async def request_reply(run: Run) -> None:
         _note_preparation(run, request)
     requested = await admit(run, request, extends_the_last=request.messages is own_messages)
     request.max_tokens = requested.max_tokens
-    deltas = Deltas(run.reader, config.secrets, hold_text=config.holds_answers) if run.reader else None
-    reply = Reply(deltas.show if deltas else None)
+    deltas = Deltas(run, run.reader) if run.reader else None
+    reply = deltas.reply if deltas else Reply()
     try:
         await run.caught_up()
         reply.may_be_billed = True
@@ -83,6 +83,9 @@ async def request_reply(run: Run) -> None:
         spent = _settle(run, requested, reply)
         await run.record(ModelResponded(_without_secret_names(run, message), finish, *spent, size // 4, cut_in_call))
         await run.call_hooks("after_response", state.response)
+    finally:
+        if deltas:
+            deltas.close()
 
 
 async def _respond(run: Run, connection: Connection, request: Request, reply: Reply) -> None:

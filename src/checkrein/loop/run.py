@@ -15,7 +15,7 @@ from ..state.state import State
 from ..tools.context import RunContext, checked_context, current_run
 from ..tools.nesting import Scope
 from ..tools.toolset import ToolRegistry
-from ..types.events import Event, Recorded, RequestPrepared, RunEnded, RunResumed, RunStarted, Status
+from ..types.events import Recorded, RequestPrepared, RunEnded, RunResumed, RunStarted, Status
 from ..types.messages import Media, Message, Prompt, user_message
 from ..types.result import Result
 from .config import AgentConfig
@@ -41,6 +41,7 @@ class Run(Recorder):
         context: Mapping[str, Any] | None = None,
         deps: Any = None,
         parent: Run | None = None,
+        on_event: Callable[..., Any] | None = None,
     ) -> None:
         message = checked_prompt(config, prompt)
         super().__init__(run_id_or_new(run_id), config.secrets, parent)
@@ -60,7 +61,11 @@ class Run(Recorder):
             bool(settings.guardrails),
             checked_context(context, config.secrets),
             agent_name=settings.name or "",
+            checks_prompt=bool(settings.input_guardrails),
         )
+        self.on_event = on_event
+        self.held_back: str | None = None
+        """What streaming guardrails have not let out of the last reply. None if they have not followed it."""
         self.suspend: asyncio.Event | None = parent.suspend if parent else None
         """Once it is set, the run stops between two steps, for another process to go on."""
         self.last_prepared: RequestPrepared | None = None
@@ -82,19 +87,28 @@ class Run(Recorder):
             else self.agent
         )
 
+    @property
+    def deps(self) -> Any:
+        choices = (
+            self._given_deps,
+            self.agent.settings.deps,
+            self.entry.settings.deps,
+            self.parent and self.parent.deps,
+        )
+        return next((it for it in choices if it is not None), None)
+
     @contextmanager
     def current(self) -> Iterator[None]:
         """Make this the run that tools, hooks and `run_context()` see, under the agent that has it now."""
         self.agent = self.entry.agent_for(self.state.started if self.state.events else self.start)
         above, outer = self.parent.context if self.parent else None, vars(self).get("context")
         known = outer or above  # A stream's reader may since have edited the event that holds the context.
-        deps, approver = above.deps if above else None, above.approver if above else None
+        approver = above.approver if above else None
         for settings in (self.entry.settings, self.agent.settings):
-            deps = deps if settings.deps is None else settings.deps
             approver = Approver(settings.on_approval, settings.on_prompt).under(approver)
         self.context = RunContext(
             context=known.context if known else (self.state.started if self.state.events else self.start).context,
-            deps=deps if self._given_deps is None else self._given_deps,
+            deps=self.deps,
             run_id=self.id,
             recorder=self,
             approver=approver,
@@ -112,11 +126,6 @@ class Run(Recorder):
         for hook in (self.entry if method == "before_run" else self.agent).hooks.get(method, ()):
             async with Scope(self.context):
                 await hook(current_run.get(), argument)
-
-    @property
-    def reader(self) -> Callable[[Event], None] | None:
-        """Where deltas go. A sub-agent's text is not the answer, so it has none."""
-        return self.shared.log.add if self.shared.listener and not self.parent else None
 
     def end(
         self,

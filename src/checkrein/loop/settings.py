@@ -115,6 +115,7 @@ class Settings(ModelSettings):
     limits: Limits = Field(default_factory=Limits)
     completion: Annotated[Completion, shorthand("mode", Completion)] | None = None
     guardrails: Annotated[tuple[AnyGuardrail, ...], BeforeValidator(_one_or_many)] = ()
+    input_guardrails: Annotated[tuple[AnyGuardrail, ...], BeforeValidator(_one_or_many)] = ()
     guardrail_retries: Annotated[int, Field(ge=0)] = 2
     output_retries: Annotated[int, Field(ge=0)] = 2
     ask: Names = ()
@@ -159,3 +160,4 @@ class AgentSettings(Settings):
     ] = ()
     on_approval: Callable[..., Any] | None = None
     on_prompt: Callable[..., Any] | None = None
+    on_event: Callable[..., Any] | None = None

@@ -40,6 +40,8 @@ class Reply:
 
     def __init__(self, on_delta: Callable[[Kind, str], None] | None = None) -> None:
         self._listener = self._on_delta = on_delta
+        self.on_arguments: Callable[[Draft, str], None] | None = None
+        """For Checkrein's own use: hears each piece of a call's arguments."""
         self._tags: Tags = {}
         self._opened: Opened = "never"
         self._splitter: TagSplitter | None = None
@@ -152,6 +154,8 @@ class Reply:
             draft.pieces.append(piece)
             if self._on_delta and draft.kind != "call":
                 self._on_delta(draft.kind, piece)
+            elif self.on_arguments and draft.kind == "call":
+                self.on_arguments(draft, piece)
 
     def write_arguments(self, draft: Draft, arguments: Any) -> None:
         """Arguments come as JSON text or, from some servers, already parsed."""

@@ -73,6 +73,7 @@ class State:
         self.aborted = False
         self.escalated = False
         """A guardrail escalated the last answer."""
+        self.prompt_checks: dict[e.PromptStage, e.PromptChecked] = {}
         self.prepared: e.RequestPrepared | None = None
         self.seconds = 0.0
         """How long it has run, not counting the time between a stop and a resume."""
@@ -187,6 +188,8 @@ class State:
                 self.remote_contexts[event.server, event.caller] = event.context_id
             case e.GuardrailEscalation():
                 self.escalated = True
+            case e.PromptChecked():
+                self.prompt_checks[event.stage] = event
 
     def why_withheld(self, name: str, server: str | None) -> str | None:
         """Why a tool is not on offer, if the gate or a pin is the reason."""
@@ -363,6 +366,8 @@ class State:
     def result(self, output: Any = None) -> Result[Any]:
         assert self.ended
         answer, guarded = self.ended.answer, self.started.guarded
+        checks, closed = self.prompt_checks.values(), self.closed_conversation()
+        prompt_passed = all(it.action == "pass" or self.waiting.is_approved(it.wait_id) for it in checks)
         last_words = self.response.text if self.response and not guarded else ""
         return Result(
             run_id=self.started.run_id,
@@ -376,7 +381,7 @@ class State:
             confidence=self.ended.confidence,
             turns=self.turns,
             retry_count=self.retry_count,
-            guardrails_passed=(answer is not None and not self.escalated) or not guarded,
+            guardrails_passed=prompt_passed and ((answer is not None and not self.escalated) or not guarded),
             usage=self.spending.usage,
             cost_usd=self.spending.cost_usd,
             unreported_usd=self.spending.unreported_usd,
@@ -386,7 +391,8 @@ class State:
             evidence=[Observation.from_data(data, check_digest=False) for data in self.evidence.values()],
             waiting_for=self.waits() if self.ended.status == "paused" else [],
             _output=output,
-            _messages=tuple(self.closed_conversation().accepted()),
+            # A prompt that is left in the messages would reach the model, unchecked, as a later chat's history.
+            _messages=tuple(closed.history() if checks or self.started.checks_prompt else closed.accepted()),
         )
 
 

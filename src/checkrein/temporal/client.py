@@ -44,7 +44,7 @@ class TemporalAgent[OutputT](Deciding):
     """Like an `Agent`, but its runs take place on workers. After a decision, a run goes on once nothing else waits.
 
     `agent` is the one that the workers serve, or just its name. `server` is an address or a ready client. The
-    workers' agent must have the same limits and `ask` as this one when a run begins.
+    workers' agent must have the same limits, guardrails and `ask` as this one when a run begins.
     """
 
     @overload

@@ -29,7 +29,9 @@ Status = Literal[
 """How a run ended."""
 Limit = Literal["turns", "requests", "tokens", "cost", "duration"]
 RejectionCause = Literal["completion", "output", "confidence", "guardrail", "other_calls", "person", "cut_off"]
-WaitKind = Literal["approval", "question", "answer", "unknown", "sub_agent"]
+WaitKind = Literal["approval", "question", "answer", "prompt", "unknown", "sub_agent"]
+Subject = Literal["answer", "prompt"]
+PromptStage = Literal["checks", "judges"]
 Resolution = Literal["happened", "retry", "abort"]
 CANCELLED = "The run was cancelled."
 DEFINITION_CHANGED = "Its definition has changed since the server was first listed."
@@ -58,6 +60,22 @@ class ThinkingDelta(Event, frozen=True):
     """A piece of the model's reasoning."""
 
     text: str
+
+
+class PartialOutput(Event, frozen=True):
+    """A typed answer as far as it has arrived: JSON data that is not validated yet. It is live only."""
+
+    value: Any
+
+
+class ToolProgress(Event, frozen=True):
+    """A tool that is still at work has said how far it is. It is live only."""
+
+    call_id: str
+    name: str
+    text: str
+    run_id: str = ""
+    """The run that made the call, which may be a sub-agent."""
 
 
 class Recorded(Event, frozen=True, kw_only=True):
@@ -94,7 +112,7 @@ class RunStarted(Recorded, frozen=True):
     prompt: Message
     finishing_tool: str | None = None
     holds_answers: bool = False
-    """Text reaches the deltas only once it is accepted."""
+    """An answer may be rejected, so text reaches the deltas only once it is accepted, or has passed as it streams."""
     guarded: bool = False
     context: dict[str, Any] = field(default_factory=dict)
     """Whom or what the run is for. Tools read it, and the model never does."""
@@ -109,6 +127,8 @@ class RunStarted(Recorded, frozen=True):
     """The agent's `name`, or "" if it has none. None in a run that format 1 saved."""
     handed_to: str | None = None
     """The agent that a handoff has left the conversation with."""
+    checks_prompt: bool = False
+    """The agent has input guardrails."""
 
 
 class RunResumed(Recorded, frozen=True):
@@ -381,27 +401,43 @@ class ContextShrunk(Recorded, frozen=True):
 
 
 class GuardrailPassed(Recorded, frozen=True):
-    """An answer passed one guardrail."""
+    """An answer or a prompt passed one guardrail."""
 
     id: str
     kind: str
+    subject: Subject = "answer"
 
 
 class GuardrailFailed(Recorded, frozen=True):
-    """An answer failed one guardrail."""
+    """An answer or a prompt failed one guardrail."""
 
     id: str
     kind: str
     message: str
     on_failure: Literal["retry", "escalate", "fail"]
+    subject: Subject = "answer"
 
 
 class GuardrailEscalation(Recorded, frozen=True):
-    """An answer failed a guardrail that asks for a person."""
+    """An answer or a prompt failed a guardrail that asks for a person."""
 
     id: str
     kind: str
     message: str
+    subject: Subject = "answer"
+
+
+class PromptChecked(Recorded, frozen=True):
+    """The verdict of the input guardrails that are free, or of the judges after them. A resume does not ask again."""
+
+    stage: PromptStage
+    action: Literal["pass", "escalate", "fail"]
+    reason: str = ""
+
+    @property
+    def wait_id(self) -> str:
+        """What a person's decision on an escalated prompt is recorded under."""
+        return f"prompt_{self.stage}"
 
 
 class AnswerRejected(Recorded, frozen=True):
