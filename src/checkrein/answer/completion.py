@@ -155,6 +155,7 @@ _WORDS = {
     "en": {
         "must": "When the task is done, call `{tool}` with your result. A reply in plain text does not finish it.",
         "may": "When the task is done, call `{tool}` with your result.",
+        "native": "When the task is done, reply with the result as JSON that fits its schema, and nothing else.",
         "confidence": "Give your honest confidence, from 0 to 1; the aim is {threshold:g} or more.",
         "pattern": "When the task is done, and not before, your reply must {patterns}.",
         "contains": "contain `{}`",
@@ -167,6 +168,7 @@ _WORDS = {
     "fr": {
         "must": "Une fois la tâche accomplie, appelle `{tool}` avec ton résultat. Un simple texte ne la termine pas.",
         "may": "Une fois la tâche accomplie, appelle `{tool}` avec ton résultat.",
+        "native": "Une fois la tâche accomplie, réponds uniquement par le résultat, en JSON conforme à son schéma.",
         "confidence": "Indique honnêtement ta confiance, de 0 à 1 ; l'objectif est d'au moins {threshold:g}.",
         "pattern": "Une fois la tâche accomplie, et pas avant, ta réponse doit {patterns}.",
         "contains": "contenir `{}`",
@@ -179,10 +181,10 @@ _WORDS = {
 }
 
 
-def how_to_finish(completion: Completion, tool: str | None) -> str:
+def how_to_finish(completion: Completion, tool: str | None, *, native: bool = False) -> str:
     """Empty when the model needs no telling."""
     words = _WORDS[completion.instruction.lang]
-    sentences = []
+    sentences = [words["native"]] if native else []
     if completion.patterns:
         options = words["or"].join(words[pattern.type].format(pattern.value) for pattern in completion.patterns)
         sentences.append(words["pattern"].format(patterns=options))

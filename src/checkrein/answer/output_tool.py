@@ -1,10 +1,12 @@
-"""Reads an answer from a reply: from the one output tool, or from plain text."""
+"""Reads an answer from a reply: from the one output tool, or from text."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 
-from .._base.json_schema import JsonSchema
+from .._base.errors import SetupError
+from .._base.json_schema import JsonSchema, parse_json
 from ..types.messages import ToolCall
 from ..types.tools import ToolSpec
 from .completion import Completion, how_to_finish
@@ -33,22 +35,43 @@ class Candidate(NamedTuple):
 
 
 class OutputTool:
-    """`complete` carries a result and a confidence; without it, typed output has `submit_result`."""
+    """`complete` carries a result and a confidence; without it, typed output has `submit_result`.
 
-    def __init__(self, completion: Completion, output: OutputType | None, *, complete_named: bool = False) -> None:
+    With `native`, there is no tool: the provider holds the reply's text to the schema that the tool would have had.
+    """
+
+    def __init__(
+        self, completion: Completion, output: OutputType | None, *, complete_named: bool = False, native: bool = False
+    ) -> None:
         self.completion = completion
         self.output = output
         self._envelope: JsonSchema | None = None
         self._shown: dict[str, Any] = {}
         self.tool: ToolSpec | None = None
-        if complete_named or completion.mode == "explicit" or completion.model_fields_set & {"confidence", "signal"}:
+        signals = (
+            complete_named or completion.mode == "explicit" or completion.model_fields_set & {"confidence", "signal"}
+        )
+        if signals:
             fields = completion.signal.fields
             self._wrap(completion.signal.tool, [*fields.required, *fields.optional], list(fields.required))
         elif output and output.schema.get("type") != "object":
             self._wrap("submit_result", [], [])
         elif output:
             self.tool = ToolSpec("submit_result", "Submit the final result. This ends the task.", output.schema)
-        self.instruction = how_to_finish(completion, self.tool.name if self.tool else None)
+        self.native_schema: dict[str, Any] | None = None
+        if native:
+            if not (output and self.tool):
+                raise SetupError(
+                    "output_mode is 'native', but output is text. Give it a type.", setting=("output_mode",)
+                )
+            if signals or completion.mode != "natural":
+                raise SetupError(
+                    "output_mode 'native' ends the run with the JSON alone, so it cannot go with `complete`, a "
+                    "confidence or a pattern. Use output_mode 'tool'.",
+                    setting=("output_mode",),
+                )
+            self.native_schema, self.tool = self.tool.schema, None
+        self.instruction = how_to_finish(completion, self.tool.name if self.tool else None, native=native)
 
     def _wrap(self, name: str, fields: list[str], required: list[str]) -> None:
         wanted = ["confidence"] if self.completion.confidence else []
@@ -87,6 +110,10 @@ class OutputTool:
         return self._proposal(arguments["result"])._replace(signalled=True, confidence=arguments.get("confidence"))
 
     def from_text(self, text: str) -> Candidate:
+        if self.native_schema and self._envelope:
+            with suppress(ValueError):
+                if self._envelope.accepts(value := parse_json(text)):
+                    return self._proposal(value["result"])
         return self._proposal(self.output.read_text(text)) if self.output else Candidate(text, text)
 
     def _proposal(self, value: Any) -> Candidate:

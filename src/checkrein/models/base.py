@@ -11,7 +11,7 @@ from functools import reduce
 from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from .._base.concurrency import TaskOwned
-from .._base.errors import SetupError
+from .._base.errors import SetupError, did_you_mean
 from ..types.messages import Media, Memo, Message
 from ..types.tools import ToolSpec
 from .prices import LARGEST_CONTEXT, Pricing
@@ -33,7 +33,9 @@ class Request:
     tools: Sequence[ToolSpec] = ()
     """The tools that the model may call."""
     tool_choice: str = "auto"
-    """`auto`, `required` or `none`."""
+    """`auto`, `required`, `none`, or the name of the tool that must be called."""
+    output_schema: dict[str, Any] | None = None
+    """With `output_mode="native"`, the JSON Schema that the reply's text must fit."""
     max_tokens: int | None = None
     """The most output tokens. A cost ceiling holds only if the model keeps to it."""
     tool_media: bool = True
@@ -44,6 +46,15 @@ class Request:
     """The run that asks."""
     memo: Memo = field(default_factory=dict, repr=False, compare=False)
     """What `fold` has worked out for earlier requests of this conversation."""
+
+    def require_chosen_tool(self) -> None:
+        """Raise `SetupError` unless the tool that `tool_choice` names is on offer."""
+        if self.tool_choice not in (names := [tool.name for tool in self.tools]):
+            hint = did_you_mean(self.tool_choice, names) or f" It has: {', '.join(names) or 'none'}."
+            raise SetupError(
+                f"tool_choice names {self.tool_choice!r}, which this run is not offered.{hint}",
+                setting=("tool_choice",),
+            )
 
     def fold[T](self, key: Hashable, start: Callable[[], T], add: Callable[[T, Message], T]) -> T:
         """Fold the messages, going on from the last request's result if they have only been added to since."""

@@ -30,7 +30,8 @@ def is_vendors(provider: Provider, url: str) -> bool:
 
 def version_headers(dialect: Dialect) -> dict[str, str]:
     """The headers that this model's settings call for, in place of the usual ones."""
-    return {} if dialect.settings.temperature is None else dict(dialect.provider.temperature_headers)
+    samples = dialect.settings.temperature is not None or dialect.settings.top_p is not None
+    return dict(dialect.provider.temperature_headers) if samples else {}
 
 
 def request_headers(dialect: Dialect, key: str | None, *, to_vendor: bool) -> dict[str, str]:
@@ -38,7 +39,8 @@ def request_headers(dialect: Dialect, key: str | None, *, to_vendor: bool) -> di
     name, template = Dialect.key_header if to_vendor and provider.takes_bearer_token else dialect.key_header
     headers = {"user-agent": "checkrein", **dict(provider.headers), **version_headers(dialect)}
     headers |= {name: template.format(key)} if key else {}
-    return headers | _from_environment(provider) if to_vendor else headers
+    headers |= _from_environment(provider) if to_vendor else {}
+    return headers | (dialect.settings.extra_headers or {})
 
 
 def _from_environment(provider: Provider) -> dict[str, str]:

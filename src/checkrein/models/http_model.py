@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from .._base.concurrency import load_off_loop
-from .._base.credentials import command_secrets, url_secrets
+from .._base.credentials import command_secrets, header_secrets, url_secrets
 from .._base.errors import SetupError
 from .._base.secrets import Secrets
 from ..types.messages import Media
@@ -22,6 +22,7 @@ from .dialects.gemini import Gemini
 from .dialects.openai_chat import ChatCompletions
 from .dialects.openai_responses import Responses
 from .endpoints import is_vendors, request_headers, request_url
+from .extras import secrets_in
 from .prices import LARGEST_CONTEXT, Pricing, fixed_pricing, listed_pricing
 from .providers import PROVIDERS, first_with_key, for_model, key_from_environment, split_model
 from .sdk_client import client_sender, sdk_of
@@ -49,6 +50,7 @@ class HttpModel(Model):
         self, model: str | None, settings: ModelSettings, client: Any = None, secrets: Secrets | None = None
     ) -> None:
         self._secrets = secrets or Secrets()
+        self._secrets.add(*header_secrets(settings.extra_headers or {}), *secrets_in(settings.for_replay()))
         if model is None and client is None and (settings.base_url or settings.api_key):
             # Guessing the provider here could send one vendor's key to another.
             raise SetupError(
@@ -78,7 +80,7 @@ class HttpModel(Model):
             return None
         if default := self._provider.default_max_tokens:
             return max(default, (self._settings.thinking_budget or 0) + default // 4)
-        return DEFAULT_MAX_TOKENS + self._settings.thinking_tokens
+        return DEFAULT_MAX_TOKENS + self._settings.room_to_reason
 
     @cached_property
     def pricing(self) -> Pricing | None:

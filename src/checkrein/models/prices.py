@@ -10,7 +10,7 @@ from functools import cache
 from urllib.parse import urlsplit
 
 from ..types.messages import Usage
-from ..types.price import Price
+from ..types.price import USUAL_SEARCH_RATE, Price
 
 _MILLION = 1_000_000
 _HOUR = 3600
@@ -23,9 +23,15 @@ class Pricing:
     cost_at: Callable[[Usage, datetime], float]
     context_window: int = LARGEST_CONTEXT
     varies_in_time: bool = False
+    search_usd: float = USUAL_SEARCH_RATE / 1000
+    """The fee for one web search."""
+    is_listed: bool = False
+    """A listed price gives way to the provider's own bill. A price that the user gave does not."""
 
     def cost(self, usage: Usage) -> float:
-        return self.cost_at(usage, datetime.now(UTC))
+        if usage.billed_usd and self.is_listed:
+            return usage.billed_usd
+        return self.cost_at(usage, datetime.now(UTC)) + usage.web_searches * self.search_usd
 
     def worst_case(self, input_tokens: int, within_seconds: float | None) -> tuple[float, float]:
         """The most that this input can cost, and the most for each output token after it.
@@ -57,7 +63,7 @@ def fixed_pricing(price: Price) -> Pricing:
         cached = usage.cached_input_tokens * read + usage.cache_write_tokens * write
         return (fresh * price.input + cached + usage.output_tokens * price.output) / _MILLION
 
-    return Pricing(cost_at)
+    return Pricing(cost_at, search_usd=price.web_search / 1000)
 
 
 def listed_pricing(model: str, price_list: str | None, url: str | None) -> Pricing | None:
@@ -98,7 +104,14 @@ def listed_pricing(model: str, price_list: str | None, url: str | None) -> Prici
             by_prices[id(prices)] = cost_at if has_tiers else _from_rates(cost_at, at)
         return by_prices[id(prices)](usage, at)
 
-    return Pricing(quickly, listed.context_window or LARGEST_CONTEXT, isinstance(listed.prices, list))
+    search_rate = getattr(listed.get_prices(datetime.now(UTC)), "web_searches_kcount", None)
+    return Pricing(
+        quickly,
+        listed.context_window or LARGEST_CONTEXT,
+        isinstance(listed.prices, list),
+        search_usd=(float(search_rate) if isinstance(search_rate, Decimal) else USUAL_SEARCH_RATE) / 1000,
+        is_listed=True,
+    )
 
 
 def _from_rates(listed: Callable[[Usage, datetime], float], then: datetime) -> Callable[[Usage, datetime], float]:

@@ -25,6 +25,9 @@ _UNCAPPED: ByModel[int | None] = (("grok-(?!.*non-reasoning)", None), (r"^qw[\w.
 # Gateways serve Claude on other dialects too, and many write its version with a dot.
 _CLAUDE_4_7_ON = r"claude-[a-z]+-(4[-.][7-9]|[5-9]|\d\d|preview)\b"
 _CLAUDE_UNFORCED = r"claude-((opus|sonnet)-5[-.][5-9]|(fable|mythos)-5[-.][1-9]|(?!haiku)[a-z]+-[6-9])\b"
+THINKS_BY_BUDGET = r"claude-(3|[a-z]+-4([-.][015]\b|-\d{8}|@|$))"  # Later models choose for themselves, by a level.
+BEFORE_GEMINI_3 = r"gemini-[12]\."
+_EVERY_MODEL = ""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +64,26 @@ class Provider:
     refuses_temperature: str = _NO_MODEL
     refuses_temperature_thinking: str = _NO_MODEL
     """Models that take a temperature only while they do not think."""
+    refuses_temperature_with_top_p: str = _NO_MODEL
     highest_temperature: float = 2
     temperature_headers: tuple[tuple[str, str], ...] = ()
-    """Headers without which a temperature is refused."""
+    """Headers without which a temperature or `top_p` is refused."""
+    seed_field: str | None = "seed"
+    efforts: ByModel[str] = ()
+    """The levels of `reasoning_effort` that a model takes. Where no pattern fits, the server decides."""
+    takes_chosen_tool: bool = True
+    takes_parallel_switch: bool = True
+    refuses_native_output: str = _NO_MODEL
+    native_output_excludes_tools: str = _NO_MODEL
+    """Models that cannot call a tool while their text is held to a schema."""
+    search_options: tuple[str, ...] | None = None
+    """The options of `WebSearch` that it keeps to. None if it has no search."""
+    hosted_excludes_tools: str = _NO_MODEL
+    """Models that take the provider's tools or the agent's, but not both."""
+    lists_search_sources: bool = False
+    """On Responses: whether a search can be asked to say which pages it read."""
     refuses_forced_tools: str = _NO_MODEL
-    """Models that refuse `tool_choice="required"`."""
+    """Models that refuse a `tool_choice` that forces a call."""
     smallest_budget: ByModel[int] = ()
     """The fewest tokens to think with that a model takes."""
     budget_when_off: ByModel[int] = ()
@@ -87,6 +105,8 @@ class Provider:
     """User and assistant must take turns, and no user message may follow a tool's, as many chat templates insist."""
     takes_cache_marks: str = _NO_MODEL
     """Models that cache only up to a `cache_control` mark."""
+    is_router: bool = False
+    """It speaks OpenRouter's extensions: `reasoning`, `provider`, server tools, and the cost in `usage`."""
     cuts_long_prompts: bool = False
     """A prompt that does not fit the context is cut, with no error."""
 
@@ -107,6 +127,11 @@ PROVIDERS = (
         most_image_tokens=5000,  # It scales larger images down.
         refuses_temperature=_CLAUDE_4_7_ON,
         refuses_temperature_thinking="claude",
+        refuses_temperature_with_top_p=r"claude-(opus-4[-.]1|[a-z]+-4[-.][56])\b",
+        seed_field=None,
+        efforts=((THINKS_BY_BUDGET, "none"), (_EVERY_MODEL, "none low medium high xhigh max")),
+        refuses_native_output=r"claude-(3|[a-z]+-4([-.]0\b|-\d{8}|@|$))",
+        search_options=("max_uses", "allowed_domains", "blocked_domains"),
         highest_temperature=1,
         temperature_headers=(("anthropic-version", "2023-06-01"),),  # The later version refuses it on every model.
         refuses_forced_tools=_CLAUDE_UNFORCED,
@@ -128,6 +153,10 @@ PROVIDERS = (
         refuses_temperature=r"^(o\d|gpt-(5(?!\.|-chat)|5\.\d-(pro|chat)|5\.1-codex|5\.[5-9]|[6-9]))|" + _CLAUDE_4_7_ON,
         refuses_forced_tools=_CLAUDE_UNFORCED,
         refuses_temperature_thinking=r"^gpt-5\.",
+        seed_field=None,  # Responses has none.
+        efforts=((r"^(chat)?gpt-[34]", ""),),
+        search_options=("max_uses", "allowed_domains"),
+        lists_search_sources=True,
         # From GPT-6.2 on, `instructions` come after the input, and are billed uncached on every request.
         system_as_item=r"^gpt-(6\.[2-9]|[7-9])",
         media_types=f"{IMAGES}|application/pdf",
@@ -142,6 +171,8 @@ PROVIDERS = (
         version_path="/v1",
         price_list="mistral",
         highest_temperature=1.5,
+        seed_field="random_seed",
+        efforts=((r"^magistral-.*\d{4}", ""), (_EVERY_MODEL, "none high")),
         takes_cache_key=True,
         asks_for_usage=False,  # It sends usage unasked, and refuses fields that it does not know.
         # Its other level is "none". Magistral's aliases now name models that think only when they are asked to.
@@ -159,6 +190,8 @@ PROVIDERS = (
         price_list="groq",
         default_max_tokens=4096,  # The cap counts against a limit of 8,000 tokens a minute on the free plan.
         only_effort=((r"qwen3(?!\.[89])", "default"),),  # Levels begin with Qwen 3.8.
+        efforts=((r"qwen3(?!\.[89])", "none"), ("gpt-oss", "low medium high"), ("llama", "")),
+        native_output_excludes_tools=_EVERY_MODEL,
         text_only_models=r"gpt-oss|llama-3\.[13]",
         returns_reasoning=False,  # Follow-ups work without it, and are shorter.
     ),
@@ -172,6 +205,9 @@ PROVIDERS = (
         price_list="deepseek",
         text_only_models="deepseek-(chat|reasoner|v4-pro)",
         thinking_switch=True,
+        seed_field=None,
+        takes_parallel_switch=False,
+        refuses_native_output=_EVERY_MODEL,  # Its JSON mode takes no schema.
     ),
     Provider(
         name="gemini",
@@ -183,6 +219,11 @@ PROVIDERS = (
         url_variable="GOOGLE_GEMINI_BASE_URL",
         version_path="/v1beta",
         price_list="google",
+        efforts=((BEFORE_GEMINI_3, ""), (_EVERY_MODEL, "minimal low medium high xhigh")),
+        takes_parallel_switch=False,
+        native_output_excludes_tools=BEFORE_GEMINI_3,
+        search_options=(),
+        hosted_excludes_tools=BEFORE_GEMINI_3,
         smallest_budget=((r"2\.5-flash-lite", 512), (r"2\.5-pro", 128)),
         # Google now answers `gemini-2.5-flash` with a later model, which refuses 0 and takes 128.
         budget_when_off=((r"2\.5-flash$", 128), (r"2\.5-flash", 0)),
@@ -199,6 +240,23 @@ PROVIDERS = (
         uncapped_tokens=(("non-reasoning", 0), ("", None)),  # Its cap applies to the visible output alone.
         media_types="image/(png|jpeg)",
         media_in_results=False,
+        seed_field=None,
+        efforts=(("non-reasoning", ""),),
+        search_options=("allowed_domains",),
+    ),
+    Provider(
+        name="openrouter",
+        dialect="chat",
+        key_variables=("OPENROUTER_API_KEY",),
+        default_model="anthropic/claude-sonnet-5.6",
+        base_url="https://openrouter.ai/api/v1",
+        price_list="openrouter",
+        uncapped_tokens=(*_UNCAPPED, (r"^qwen/qw[\w.]*-(plus|max|flash|turbo)", 81_920)),
+        refuses_temperature=_CLAUDE_4_7_ON,
+        refuses_forced_tools=_CLAUDE_UNFORCED,
+        search_options=("max_uses", "allowed_domains", "blocked_domains"),
+        takes_cache_marks="^~?anthropic/",
+        is_router=True,
     ),
     Provider(
         name="ollama",
@@ -211,6 +269,9 @@ PROVIDERS = (
         version_path="/v1",
         strict_roles=True,
         cuts_long_prompts=True,
+        takes_chosen_tool=False,  # It drops this field and the next without an error.
+        takes_parallel_switch=False,
+        native_output_excludes_tools=_EVERY_MODEL,
     ),
     Provider(
         name="openai-compatible",

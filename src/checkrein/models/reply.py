@@ -11,10 +11,10 @@ import msgspec
 from .._base.errors import ProviderError, SetupError
 from .._base.json_schema import parse_json
 from .._base.text import start_of
-from ..types.messages import Finish, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
+from ..types.messages import Citation, Finish, HostedStep, Media, Message, Opaque, Part, Text, Thinking, ToolCall, Usage
 from .think_tags import Opened, Tags, TagSplitter, may_hold_thinking
 
-Kind = Literal["text", "thinking", "call"]
+Kind = Literal["text", "thinking", "call", "hosted"]
 _FINISHES = (None, *get_args(Finish))
 _QUOTED_CHARS = 500
 MOST_PARTS = 100_000
@@ -33,6 +33,14 @@ class Draft:
     index: int | None = None
     """Its place, if the provider numbers calls."""
     aside: bool = False
+    citations: list[Citation] = field(default_factory=list)
+    arguments: dict[str, Any] | None = None
+    """Those of a call that the provider made itself."""
+
+    def cite(self, url: object, title: object = None, quote: object = None) -> None:
+        """Add a source to a text. One that has no address, such as a passage of the prompt, is passed over."""
+        if url and isinstance(url, str):
+            self.citations.append(Citation(url, str(title or ""), str(quote or "")))
 
 
 class Reply:
@@ -49,6 +57,8 @@ class Reply:
         self.media: list[Media] = []
         self._usage: Usage | Callable[[], Usage] | None = None
         self._earlier_usage: Usage | None = None
+        self.web_searches = 0
+        """The searches that the provider has run, where its usage does not count them."""
         self.continuation: str | None = None
         """The provider's token for the rest of a reply that it has paused."""
         self.recorded: Message | None = None
@@ -75,12 +85,15 @@ class Reply:
     def usage(self) -> Usage | None:
         """The tokens reported so far."""
         usage = self._usage() if callable(self._usage) else self._usage
+        if usage and self.web_searches:
+            usage = msgspec.structs.replace(usage, web_searches=self.web_searches)
         return usage + self._earlier_usage if usage and self._earlier_usage else usage or self._earlier_usage
 
     def go_on(self) -> None:
         """Make ready for the rest of the reply, which comes in a request with a bill of its own."""
         self._earlier_usage, self._usage, self.usage_is_final = self.usage, None, False
         self.finish = self.continuation = None
+        self.web_searches = 0
 
     def expect_think_tags(self, tags: Tags, opened: Opened) -> None:
         """Read reasoning between these tags as thinking. Deltas wait for a closing tag only if that is likely."""
@@ -131,6 +144,12 @@ class Reply:
         self.drafts.append(draft := Draft(kind, str(id or ""), str(name or "")))
         return draft
 
+    def open_hosted(self, name: object, arguments: object, step: Opaque) -> Draft:
+        """Record a step of a tool that the provider runs. `arguments` is None for a result."""
+        draft = self.open("hosted", name=name)
+        draft.arguments, draft.opaque = arguments if isinstance(arguments, dict) else None, step
+        return draft
+
     def attach(self, media: Media) -> None:
         """Add an image or other media that the model made."""
         self._make_room()
@@ -152,7 +171,7 @@ class Reply:
             raise TypeError(f"expected text, got {type(piece).__name__}")
         if piece:
             draft.pieces.append(piece)
-            if self._on_delta and draft.kind != "call":
+            if self._on_delta and draft.kind in ("text", "thinking"):
                 self._on_delta(draft.kind, piece)
             elif self.on_arguments and draft.kind == "call":
                 self.on_arguments(draft, piece)
@@ -182,13 +201,17 @@ class Reply:
                 if not unfinished and not (draft.id and identity in seen):  # Some servers send a whole call twice.
                     seen.add(identity)
                     parts.append(ToolCall(f"call_{next(numbers)}", draft.name, arguments, draft.id, problem, opaque))
+            elif draft.kind == "hosted":
+                parts.append(HostedStep(draft.name, draft.arguments, opaque))
+            elif draft.kind == "text" and (text or opaque or draft.citations):
+                parts.append(Text(text, opaque, draft.aside, tuple(draft.citations)))
             elif text or opaque:
-                parts.append(Text(text, opaque, draft.aside) if draft.kind == "text" else Thinking(text, opaque))
+                parts.append(Thinking(text, opaque))
         message = Message("assistant", (*parts, *self.media), provider)
         if stopped_early and self.finish:
             return message, self.finish
         # Providers say "stop" with calls and "tool_calls" without, so only the calls themselves count.
-        return message, "tool_calls" if message.tool_calls else "stop"
+        return message, "tool_calls" if message.tool_calls else "paused" if self.finish == "paused" else "stop"
 
 
 def _as_json(arguments: Any) -> str:

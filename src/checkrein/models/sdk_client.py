@@ -30,6 +30,9 @@ def client_sender(client: Any, dialect: Dialect) -> Send:
     sdk, is_async = importlib.import_module(sdk_of(client)), inspect.iscoroutinefunction(client.post)
     network, headers = dialect.settings.network, version_headers(dialect)
     fields = _version_field(client, older=bool(headers))
+    # The SDK merges its headers by exact name, so one that replaces its own must be spelt as that is.
+    spelling = {name.lower(): name for name in client.default_headers}
+    headers |= {spelling.get(name, name): value for name, value in (dialect.settings.extra_headers or {}).items()}
     timeout = httpx2.Timeout(network.idle_timeout, connect=network.connect_timeout)
     client = client.with_options(max_retries=0, timeout=timeout, default_headers=headers)
     if sdk.__name__ == "anthropic":

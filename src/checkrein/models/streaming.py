@@ -18,6 +18,7 @@ from ..types.tools import ToolSpec
 from .base import Request
 from .dialects.base import Dialect, Json
 from .errors import http_failure, read_failure
+from .extras import merged
 from .reply import Reply
 from .sse import LARGEST_FRAME, Framer
 from .transport import NOT_CONNECTED, Response, Send
@@ -46,7 +47,10 @@ class StreamingConnection:
 
     async def respond(self, request: Request, reply: Reply) -> None:
         dialect = self._dialect
-        body = dialect.encode(request, [self._declared.get(tool) or self._declare(tool) for tool in request.tools])
+        tools = [self._declared.get(tool) or self._declare(tool) for tool in request.tools]
+        body = dialect.encode(dialect.answerable(request), tools)
+        if extra := dialect.settings.extra_body:
+            body = merged(body, extra)
         reply.expect_think_tags(dialect.think_tags, "likely" if _OPENS_TAG in request.memo else dialect.opens_think_tag)
         await self._exchange(body, reply)
         while rest := dialect.continued(body, reply):
@@ -207,7 +211,9 @@ class Reader:
     def check_whole(self) -> None:
         if self._reply.finish is None:
             raise _ended_early()
-        _refuse_wide_json("".join(["".join(draft.pieces) for draft in self._reply.drafts if draft.kind == "call"]))
+        _refuse_wide_json(
+            "".join(["".join(draft.pieces) for draft in self._reply.drafts if draft.kind in ("call", "hosted")])
+        )
         try:  # These fields are kept and sent back, so they must be no deeper than the journal can hold.
             for draft in self._reply.drafts:
                 if draft.opaque:

@@ -7,12 +7,16 @@ import msgspec
 
 from .._base.errors import SetupError
 from .._base.json_schema import parse_json
-from .messages import UNKNOWN_OUTCOME, Media, Message, Text, Thinking, ToolCall, ToolResult
+from .messages import UNKNOWN_OUTCOME, HostedStep, Media, Message, Text, Thinking, ToolCall, ToolResult
 
 FORMAT_VERSION = 1
 INTERRUPTED = f"The call was interrupted. {UNKNOWN_OUTCOME}"
 
-_PARTS_BY_ROLE = {"user": (Text, Media), "assistant": (Text, Thinking, ToolCall, Media), "tool": (ToolResult,)}
+_PARTS_BY_ROLE = {
+    "user": (Text, Media),
+    "assistant": (Text, Thinking, ToolCall, Media, HostedStep),
+    "tool": (ToolResult,),
+}
 
 
 def dump_history(messages: Sequence[Message]) -> list[dict[str, Any]]:

@@ -19,11 +19,21 @@ Opaque = dict[str, Any]
 
 CallOutcome = Literal["ok", "error", "not_run", "unknown"]
 UNKNOWN_OUTCOME = "Its outcome is unknown: it may or may not have taken effect."
-Finish = Literal["stop", "tool_calls", "length", "refusal"]
+Finish = Literal["stop", "tool_calls", "length", "refusal", "paused"]
+"""Why a reply ended. After `paused`, the provider goes on with its own tools in the next request."""
 
 
 class _Part(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
     pass
+
+
+class Citation(_Part, frozen=True):
+    """A source that the model cites. The provider supplies all of it, so treat it as untrusted text."""
+
+    url: str
+    title: str = ""
+    quote: str = ""
+    """Words from the source, if the provider gives any."""
 
 
 class Text(_Part, tag="text", frozen=True):
@@ -33,6 +43,7 @@ class Text(_Part, tag="text", frozen=True):
     opaque: Opaque | None = None
     aside: bool = False
     """The provider marks it as a remark on the work, not as the answer."""
+    citations: tuple[Citation, ...] = ()
 
 
 class Thinking(_Part, tag="thinking", frozen=True):
@@ -98,7 +109,17 @@ class ToolResult(_Part, tag="tool_result", frozen=True):
     """In a history: calls that other agents made on the way, and that may or may not have taken effect."""
 
 
-Part = Text | Thinking | Media | ToolCall | ToolResult
+class HostedStep(_Part, tag="hosted", frozen=True):
+    """A call that the provider made of one of its own tools, or the result of one. It never reaches the executor."""
+
+    name: str
+    arguments: dict[str, Any] | None = None
+    """None for a result, where the provider sends that apart from its call."""
+    opaque: Opaque | None = None
+    """The whole step, as the provider sent it."""
+
+
+Part = Text | Thinking | Media | ToolCall | ToolResult | HostedStep
 
 
 class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, forbid_unknown_fields=True):
@@ -129,6 +150,16 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
         return [part for part in self.content if isinstance(part, ToolCall)]
 
     @property
+    def hosted_calls(self) -> list[HostedStep]:
+        """The calls that the provider made of its own tools."""
+        return [part for part in self.content if isinstance(part, HostedStep) and part.arguments is not None]
+
+    @property
+    def citations(self) -> list[Citation]:
+        """The sources that its text cites."""
+        return [citation for part in self.content if isinstance(part, Text) for citation in part.citations]
+
+    @property
     def tool_results(self) -> list[ToolResult]:
         """The results that it holds."""
         return [part for part in self.content if isinstance(part, ToolResult)]
@@ -153,6 +184,10 @@ class Usage(Struct, frozen=True):
     audio_input_tokens: int = 0
     image_output_tokens: int = 0
     """These two are shares of the input and the output, and have prices of their own."""
+    web_searches: int = 0
+    """The searches that the provider ran and bills."""
+    billed_usd: float = 0.0
+    """What the provider says that it charged, if it says so, as OpenRouter does."""
 
     @property
     def total_tokens(self) -> int:

@@ -7,6 +7,7 @@ from pydantic import Field
 from .._base.options import Number, Options
 
 Rate = Annotated[Number, Field(ge=0)]
+USUAL_SEARCH_RATE = 10.0
 
 
 class Price(Options):
@@ -20,3 +21,5 @@ class Price(Options):
     """Input read from the provider's cache. Defaults to `input`."""
     cache_write: Rate | None = None
     """Input written to the provider's cache. Defaults to `input`."""
+    web_search: Rate = USUAL_SEARCH_RATE
+    """Dollars per thousand searches that the provider runs. The default is Anthropic's and OpenAI's fee."""

@@ -1,6 +1,7 @@
 """What the four dialects share."""
 
 import base64
+import dataclasses
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -9,16 +10,19 @@ from typing import Any, ClassVar
 import msgspec
 from msgspec import Raw, Struct
 
-from ..._base.errors import SetupError
 from ..._base.portable_schema import portable_schema
 from ..._base.text import digest
-from ...types.messages import Media, Message, Text, ToolCall, ToolResult, Usage
+from ...types.hosted import WebSearch
+from ...types.messages import HostedStep, Media, Message, Text, ToolCall, ToolResult, Usage
 from ...types.tools import ToolSpec
 from ..base import Request
-from ..providers import CLOSED_MODELS, OPENS_THINK_TAG, Provider, for_model
+from ..output_schema import strict_schema
+from ..providers import CLOSED_MODELS, OPENS_THINK_TAG, Provider
+from ..refusals import Refusals
 from ..reply import Reply
 from ..settings import ModelSettings
 from ..think_tags import THINK, Opened, Tags
+from .server_blocks import ServerBlocks
 
 Json = dict[str, Any]
 CACHE_MARK: Json = {"cache_control": {"type": "ephemeral"}}
@@ -40,7 +44,8 @@ class Frame(Fields):
 class Transcript:
     """A conversation as the items of a request. All but the last are encoded, and later requests only copy them."""
 
-    def __init__(self, tool_media: bool) -> None:
+    def __init__(self, tool_media: bool, left_out: frozenset[str]) -> None:
+        self.server_blocks = ServerBlocks(left_out)
         self.tool_media = tool_media
         self.ids = CallIds()
         self.encoded: list[Raw] = []
@@ -75,26 +80,49 @@ class Dialect(ABC):
         self.opens_think_tag: Opened = "never"
         if self._is_open:
             self.opens_think_tag = "likely" if re.search(OPENS_THINK_TAG, model) else "maybe"
-        self._refuse_settings()
+        self.refusals = Refusals(provider, model, settings)
+        self.refusals.check()
+        self.hosted = [
+            self.web_search(tool) if isinstance(tool, WebSearch) else tool.definition for tool in settings.hosted_tools
+        ]
+        self._output: tuple[Json | None, Json] = None, {}
+        self.output_fields(settings.output_schema)
 
-    def _refuse_settings(self) -> None:
-        provider, model, settings = self.provider, self.model, self.settings
+    @abstractmethod
+    def web_search(self, search: WebSearch) -> Json:
+        """The entry of the provider's search among a request's tools."""
 
-        def refuse(setting: str, fix: str) -> SetupError:
-            words = f"{provider.name}/{model} does not take {setting}={getattr(settings, setting)!r}{fix}."
-            return SetupError(words, setting=(setting,))
+    @abstractmethod
+    def constrain(self, schema: Json) -> Json:
+        """The fields that hold the reply's text to a schema."""
 
-        if settings.temperature is not None:
-            if re.search(provider.refuses_temperature, model):
-                raise refuse("temperature", ", or any other. Remove the setting")
-            if settings.thinking_tokens and re.search(provider.refuses_temperature_thinking, model):
-                raise refuse("temperature", " while it thinks. Remove one of the two")
-            if settings.temperature > provider.highest_temperature:
-                raise refuse("temperature", f". Set it to {provider.highest_temperature:g} or less")
-        if settings.tool_choice == "required" and re.search(provider.refuses_forced_tools, model):
-            raise refuse("tool_choice", ". Remove it, and ask for the call in the prompt")
-        if 0 < settings.thinking_tokens < (smallest := for_model(provider.smallest_budget, model, 0)):
-            raise refuse("thinking_budget", f". Set it to {smallest} or more")
+    def output_fields(self, schema: Json | None) -> Json:
+        """`constrain`, worked out once for the agent's schema."""
+        if schema is None:
+            return {}
+        if (known := self._output)[0] != schema:
+            known = self._output = schema, self.constrain(schema)
+        return known[1]
+
+    def openai_format(self, schema: Json) -> Json:
+        """Strict mode refuses a schema outside its subset, and without it the schema is only a guide."""
+        strict = strict_schema(schema)
+        return {"name": "result", "schema": strict or portable_schema(schema), "strict": bool(strict)}
+
+    def hosted_for(self, request: Request) -> list[Json]:
+        """Another run may borrow the model with settings of its own, and has then reserved nothing for these tools."""
+        return self.hosted if self.hosted and request.settings.hosted_tools else []
+
+    def resumes(self, request: Request) -> bool:
+        """Whether the provider can go on with the last message from where it was paused."""
+        return False
+
+    def answerable(self, request: Request) -> Request:
+        """A turn that another provider paused ends in the model's own words, which leaves nothing to answer."""
+        last = request.messages[-1]
+        if last.role != "assistant" or self.resumes(request) or not any(type(it) is HostedStep for it in last.content):
+            return request
+        return dataclasses.replace(request, messages=(*request.messages, Message("user", (Text("Go on."),))))
 
     @abstractmethod
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
@@ -120,12 +148,14 @@ class Dialect(ABC):
         """The request for the rest of a reply that the provider has paused, if it has."""
         return None
 
-    def transcript(self, request: Request) -> Transcript:
+    def transcript(self, request: Request, left_out: frozenset[str] = frozenset()) -> Transcript:
+        """`left_out` has the ids of calls of the provider's own tools that must not be sent."""
+
         def add(transcript: Transcript, message: Message) -> Transcript:
             self.transcribe(message, transcript)
             return transcript
 
-        return request.fold((self, request.tool_media), lambda: Transcript(request.tool_media), add)
+        return request.fold((self, request.tool_media, left_out), lambda: Transcript(request.tool_media, left_out), add)
 
     def declaration(self, tool: ToolSpec) -> Raw:
         schema = portable_schema(tool.schema, inline=self._is_open)
@@ -178,6 +208,11 @@ def present(**fields: Any) -> Json:
     return {name: value for name, value in fields.items() if value is not None and value != []}
 
 
+def count_of(number: Any) -> int:
+    """A server's count, which may be null or absurd."""
+    return min(max(0, int(number or 0)), _MOST_TOKENS)
+
+
 def media_url(media: Media) -> str:
     return media.url or f"data:{media.mime_type};base64,{base64.b64encode(media.data).decode()}"
 
@@ -189,9 +224,7 @@ def arguments_text(call: ToolCall) -> str:
 
 def usage_of(input: Any, output: Any, cached: Any = 0, written: Any = 0, written_1h: Any = 0) -> Usage:
     """Usage from a server's numbers, which may be null, be absurd, or disagree with each other."""
-    input, output, cached, written, written_1h = (
-        min(max(0, int(number or 0)), _MOST_TOKENS) for number in (input, output, cached, written, written_1h)
-    )
+    input, output, cached, written, written_1h = map(count_of, (input, output, cached, written, written_1h))
     return Usage(max(input, cached + written), output, cached, written, min(written, written_1h))
 
 

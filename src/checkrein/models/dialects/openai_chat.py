@@ -8,15 +8,18 @@ from typing import Any
 import msgspec
 
 from ..._base.errors import ProviderError, SetupError
+from ..._base.portable_schema import portable_schema
 from ..._base.text import portable_name
+from ...types.hosted import WebSearch
 from ...types.messages import Media, Message, Text, Thinking
 from ...types.tools import ToolSpec
 from ..base import Request
 from ..errors import read_failure
 from ..providers import Provider, for_model
 from ..reply import Draft, Reply, parse_arguments
-from ..settings import ModelSettings
+from ..settings import CALL_MODES, ModelSettings
 from ..think_tags import EVERY_TAG
+from . import openrouter
 from .base import (
     CACHE_MARK,
     CallIds,
@@ -65,6 +68,9 @@ class _Delta(Fields):
     reasoning_details: Any = None
     """OpenRouter's carrier for other vendors' signatures."""
     refusal: Any = None
+    annotations: Any = None
+    executed_tools: Any = None
+    """Groq's record of the tools that it ran."""
     tool_calls: list[_Fragment] | None = None
 
 
@@ -99,19 +105,33 @@ class ChatCompletions(Dialect):
             stream=True,
             stream_options={"include_usage": True} if provider.asks_for_usage else None,
             temperature=settings.temperature,
+            top_p=settings.top_p,
             stop=list(settings.stop_sequences),
+            **{provider.seed_field or "seed": settings.seed},
         )
         self._marks_cache = settings.prompt_cache and bool(re.search(provider.takes_cache_marks, model))
-        if settings.thinking_tokens:
+        self._parallel = settings.parallel_tool_calls if provider.takes_parallel_switch else None
+        if provider.is_router:
+            self._fixed |= openrouter.request_fields(settings)
+        elif settings.reasoning_effort:
+            if settings.thinks or not provider.thinking_switch:
+                self._fixed["reasoning_effort"] = settings.reasoning_effort
+        elif settings.thinking_tokens:
             self._fixed |= present(reasoning_effort=for_model(provider.only_effort, model, settings.effort))
-        forced = settings.tool_choice == "required"
-        if provider.thinking_switch and forced and settings.thinking_tokens:
+        if provider.thinking_switch and settings.forces_call and settings.thinks:
             raise SetupError(
-                f"{provider.name} cannot think with tool_choice 'required'. Remove one of the two.",
+                f"{provider.name} cannot think with tool_choice {settings.tool_choice!r}. Remove one of the two.",
                 setting=("tool_choice",),
             )
-        if provider.thinking_switch and (forced or settings.thinking_tokens or settings.extended_thinking is False):
-            self._fixed["thinking"] = {"type": "enabled" if settings.thinking_tokens else "disabled"}
+        is_off = settings.forces_call or settings.extended_thinking is False or settings.reasoning_effort == "none"
+        if provider.thinking_switch and (settings.thinks or is_off):
+            self._fixed["thinking"] = {"type": "enabled" if settings.thinks else "disabled"}
+
+    def web_search(self, search: WebSearch) -> Json:
+        return openrouter.web_search(search, self.model)
+
+    def constrain(self, schema: Json) -> Json:
+        return {"type": "json_schema", "json_schema": self.openai_format(schema)}
 
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
@@ -139,15 +159,23 @@ class ChatCompletions(Dialect):
             transcript.add(item)
 
     def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
-        system = [{"role": "system", "content": request.system}] if request.system else []
+        prompt, choice, offered = request.system, request.tool_choice, [*self.hosted_for(request), *tools]
+        if request.output_schema and not self.provider.hosted:
+            # A local server makes a grammar of the schema, and does not show it to the model.
+            shown = msgspec.json.encode(portable_schema(request.output_schema)).decode()
+            prompt = f"{prompt or ''}\n\nThe JSON Schema of the result: {shown}".lstrip()
+        system = [{"role": "system", "content": prompt}] if prompt else []
+        chosen = choice if choice in CALL_MODES else {"type": "function", "function": {"name": choice}}
         transcript = self.transcript(request)
         messages = [*system, *transcript.items()]
         if self._marks_cache:  # One mark after what every run shares, and one after this conversation.
             messages = [*map(_marked, system), *transcript.encoded, _marked(transcript.last)]
         return self._fixed | present(
             messages=messages,
-            tools=tools,
-            tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
+            tools=offered,
+            tool_choice=chosen if offered and choice != "auto" else None,
+            parallel_tool_calls=self._parallel if offered else None,
+            response_format=self.output_fields(request.output_schema) or None,
             prompt_cache_key=self.cache_key(request),
             **{self._cap: request.max_tokens},
         )
@@ -171,6 +199,8 @@ class ChatCompletions(Dialect):
             return None
         if own and self.provider.returns_reasoning:
             _return_reasoning(message, said)
+            if self.provider.is_router and "reasoning_details" in said:
+                said["reasoning_details"] = openrouter.whole_details(said["reasoning_details"])
         return said
 
     def _results(self, message: Message, transcript: Transcript) -> list[Json]:
@@ -183,7 +213,7 @@ class ChatCompletions(Dialect):
         return [*encoded, _user(attached)] if attached else encoded  # Tool messages hold only text.
 
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
-        return _Decoder(reply).feed
+        return _Decoder(reply, is_router=self.provider.is_router).feed
 
     def as_frames(self, whole: Json) -> Iterator[Json]:
         if choices := whole.get("choices"):
@@ -238,8 +268,9 @@ def _return_reasoning(message: Message, said: Json) -> None:
 
 
 class _Decoder:
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Reply, *, is_router: bool) -> None:
         self._reply = reply
+        self._is_router = is_router
         self._by_index: dict[int | None, Draft] = {}
         self._by_id: dict[str, Draft] = {}
         self._refused = False
@@ -278,6 +309,13 @@ class _Decoder:
                 self._read_chunk(chunk)
         elif delta.content:
             reply.write(reply.current("text"), delta.content)
+        if delta.annotations:
+            for source in filter(None, [note.get("url_citation") for note in delta.annotations]):
+                reply.current("text").cite(source.get("url"), source.get("title"), source.get("content"))
+        if delta.executed_tools:
+            for step in delta.executed_tools:
+                arguments = None if step.get("output") else parse_arguments(step.get("arguments") or "")[0]
+                reply.open_hosted(step.get("name") or step.get("type"), arguments, step)
         if delta.refusal:
             self._refused = True
             reply.write(reply.current("text"), delta.refusal)
@@ -341,4 +379,6 @@ class _Decoder:
         output = max(usage.get("completion_tokens") or 0, (usage.get("total_tokens") or 0) - prompt)
         cached = details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
         counted = usage_of(prompt, output, cached, details.get("cache_write_tokens"))
+        if self._is_router:
+            counted = openrouter.with_bill(counted, usage, self._reply)
         self._reply.report(counted, final=self._reply.finish is not None)

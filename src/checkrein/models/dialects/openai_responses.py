@@ -9,13 +9,14 @@ import msgspec
 
 from ..._base.errors import SetupError
 from ..._base.text import portable_name
-from ...types.messages import Media, Message, Text, Thinking, ToolCall
+from ...types.hosted import WEB_SEARCH, WebSearch
+from ...types.messages import HostedStep, Media, Message, Text, Thinking, ToolCall
 from ...types.tools import ToolSpec
 from ..base import Request
 from ..errors import read_failure
 from ..providers import Provider
 from ..reply import Draft, Kind, Reply
-from ..settings import ModelSettings
+from ..settings import CALL_MODES, ModelSettings
 from .base import CallIds, Dialect, Frame, Json, Transcript, arguments_text, as_attachment, media_url, present, usage_of
 
 _ITEM_KINDS: dict[str, Kind] = {"message": "text", "reasoning": "thinking", "function_call": "call"}
@@ -49,14 +50,26 @@ class Responses(Dialect):
                 setting=("stop_sequences",),
             )
         self._system_as_item = bool(re.search(provider.system_as_item, model))
+        search = next((tool for tool in settings.hosted_tools if isinstance(tool, WebSearch)), None)
+        sources = ["web_search_call.action.sources"] if search and provider.lists_search_sources else []
+        reasoning = {"effort": settings.effort} | ({"summary": "auto"} if settings.thinking_tokens else {})
+        self._most_searches = search and search.max_uses
         self._fixed = present(
             model=model,
             stream=True,
             store=False,
-            include=["reasoning.encrypted_content"],
+            include=["reasoning.encrypted_content", *sources],
             temperature=settings.temperature,
-            reasoning={"effort": settings.effort, "summary": "auto"} if settings.thinking_tokens else None,
+            top_p=settings.top_p,
+            reasoning=reasoning if settings.thinking_tokens or settings.reasoning_effort else None,
         )
+
+    def web_search(self, search: WebSearch) -> Json:
+        filters = {"allowed_domains": list(search.allowed_domains)} if search.allowed_domains else None
+        return present(type=WEB_SEARCH, filters=filters)
+
+    def constrain(self, schema: Json) -> Json:
+        return {"format": {"type": "json_schema", **self.openai_format(schema)}}
 
     def declare(self, tool: ToolSpec, schema: Json) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": schema}
@@ -72,11 +85,18 @@ class Responses(Dialect):
 
     def encode(self, request: Request, tools: list[msgspec.Raw]) -> Json:
         system = [{"role": "developer", "content": request.system}] if request.system and self._system_as_item else []
+        choice = request.tool_choice
+        chosen = choice if choice in CALL_MODES else {"type": "function", "name": choice}
+        hosted = self.hosted_for(request)
+        offered = [*hosted, *tools]
         return self._fixed | present(
             instructions=None if system else request.system,
             input=[*system, *self.transcript(request).items()],
-            tools=tools,
-            tool_choice=request.tool_choice if tools and request.tool_choice != "auto" else None,
+            tools=offered,
+            max_tool_calls=self._most_searches if hosted else None,
+            tool_choice=chosen if offered and choice != "auto" else None,
+            parallel_tool_calls=self.settings.parallel_tool_calls if offered else None,
+            text=self.output_fields(request.output_schema) or None,
             max_output_tokens=request.max_tokens,
             prompt_cache_key=self.cache_key(request),
         )
@@ -92,6 +112,8 @@ class Responses(Dialect):
             item_id = kept.get("id") if linked else None
             if isinstance(part, Thinking) and linked:
                 items.append(kept)
+            elif isinstance(part, HostedStep) and kept:
+                items.append(_hosted_item(kept, linked=linked))
             elif isinstance(part, Text) and part.text:
                 content = [{"type": "output_text", "text": part.text, "annotations": []}] if item_id else part.text
                 said = present(id=item_id, status=item_id and "completed", phase=kept.get("phase"), content=content)
@@ -100,7 +122,7 @@ class Responses(Dialect):
                 call = present(id=item_id, call_id=ids.of_call(part, own=own), name=portable_name(part.name))
                 items.append({"type": "function_call", **call, "arguments": arguments_text(part)})
         # Reasoning that led to nothing, as in a reply that was cut off, is refused.
-        return list(dropwhile(lambda item: item["type"] == "reasoning", reversed(items)))[::-1]
+        return list(dropwhile(lambda item: item.get("type") == "reasoning", reversed(items)))[::-1]
 
     def _results(self, message: Message, transcript: Transcript) -> list[Json]:
         items: list[Json] = []
@@ -117,7 +139,7 @@ class Responses(Dialect):
         return [*items, {"role": "user", "content": [_input(part) for part in attached]}] if attached else items
 
     def decoder(self, reply: Reply) -> Callable[[_Frame], None]:
-        return _Decoder(reply).feed
+        return _Decoder(reply, has_hosted=bool(self.hosted)).feed
 
     def as_frames(self, whole: Json) -> Iterator[Json]:
         if isinstance(whole.get("output"), list) and whole.get("status") not in ("queued", "in_progress"):
@@ -127,6 +149,14 @@ class Responses(Dialect):
 def _stands_alone(thought: Thinking) -> bool:
     """With nothing stored at the server, a reasoning item is of use only if it carries its content."""
     return bool(thought.opaque and (thought.opaque.get("encrypted_content") or thought.opaque.get("content")))
+
+
+def _hosted_item(item: Json, *, linked: bool) -> Json:
+    if item.get("type") != "web_search_call":
+        return item
+    # The sources are for the record, and come in kinds that a request does not take.
+    action = {name: value for name, value in (item.get("action") or {}).items() if name != "sources"}
+    return present(**item | {"action": action or None, "id": item.get("id") if linked else None})
 
 
 def _input(part: Text | Media) -> Json:
@@ -140,8 +170,9 @@ def _input(part: Text | Media) -> Json:
 
 
 class _Decoder:
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Reply, *, has_hosted: bool) -> None:
         self._reply = reply
+        self._has_hosted = has_hosted
         self._items: dict[tuple[Kind, object], Draft] = {}
         self._refused = False
 
@@ -173,6 +204,8 @@ class _Decoder:
 
     def _read_item(self, frame: _Frame, item: Json, *, whole: bool) -> None:
         if not (kind := _ITEM_KINDS.get(item["type"])):
+            if whole and self._has_hosted:
+                self._read_hosted(item)
             return
         draft = self._draft(kind, frame, item)
         draft.id, draft.name = str(item.get("call_id") or draft.id), str(item.get("name") or draft.name)
@@ -185,6 +218,18 @@ class _Decoder:
             for piece in [] if draft.pieces else [*(item.get("summary") or ()), *(item.get("content") or ())]:
                 self._refused |= piece.get("type") == "refusal"
                 self._reply.write(draft, piece.get("text") or piece.get("refusal") or "")
+            draft.citations.clear()
+            for piece in item.get("content") or ():
+                for note in piece.get("annotations") or ():
+                    draft.cite(note.get("url"), note.get("title"))
+
+    def _read_hosted(self, item: Json) -> None:
+        action = item.get("action") or {}
+        arguments = {name: item[name] for name in ("name", "arguments", "code", "queries") if name in item} | action
+        self._reply.open_hosted(item["type"].removesuffix("_call"), arguments, item)
+        # Opening a page, or finding words in one, is an item of the same type, but has no fee.
+        if item["type"] == "web_search_call" and action.get("type", "search") == "search":
+            self._reply.web_searches += item.get("status") != "failed"
 
     def _set_arguments(self, draft: Draft, arguments: object) -> None:
         if arguments:
@@ -200,7 +245,7 @@ class _Decoder:
             raise read_failure(response.get("error") or "The response failed.")
         streamed = {draft.kind for draft in self._reply.drafts}
         for index, item in enumerate(response.get("output") or ()):  # Some gateways put things only in the end.
-            if _ITEM_KINDS.get(item["type"]) not in streamed:
+            if _ITEM_KINDS.get(item["type"], "hosted") not in streamed:
                 self._read_item(_Frame(output_index=index), item, whole=True)
             elif (call := self._items.get(("call", item.get("call_id")))) and not call.pieces:
                 self._set_arguments(call, item.get("arguments"))
