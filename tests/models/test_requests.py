@@ -37,7 +37,8 @@ def holds(body, **fields):
 async def test_every_setting_reaches_every_provider(provider, server, add):
     stops = [] if PROVIDERS[provider] == "responses" else ["END"]
     settings = {"system": "Be brief.", "max_tokens": 77, "temperature": 0, "stop_sequences": stops}
-    model = {"anthropic": "anthropic/claude-sonnet-4-6", "openai": "openai/gpt-5.4"}.get(provider, provider)
+    models = {"anthropic": "anthropic/claude-sonnet-4-6", "openai": "openai/gpt-5.4", "openrouter": "openrouter/m"}
+    model = models.get(provider, provider)
     body = await sent(server, model, tools=[add], tool_choice="none", **settings)
     expected = {
         "messages": {"max_tokens": 77, "stop_sequences": stops, "tool_choice": {"type": "none"}},

@@ -3,6 +3,7 @@
 import collections.abc
 import copy
 import functools
+import itertools
 import types
 import typing
 from typing import get_type_hints
@@ -12,11 +13,14 @@ from typing_extensions import is_typeddict
 from tests.support.wire import PROVIDERS, objects
 
 # Fields that other vendors add to OpenAI's dialects, or that the API takes and the SDK's type leaves out.
-EXTENSIONS = {"reasoning_content", "thinking", "temperature"}
+EXTENSIONS = {"reasoning_content", "thinking", "temperature", "top_p"}
+OWN_FIELDS = {"mistral": ["random_seed"], "openrouter": ["reasoning", "provider", "cache_control"]}
 
 
 def check_request(provider, body):
-    dialect = PROVIDERS[provider]
+    dialect, body = PROVIDERS[provider], copy.deepcopy(body)
+    for item, name in itertools.product(objects(body), OWN_FIELDS.get(provider, ())):
+        item.pop(name, None)
     if dialect == "gemini":
         return check_gemini(body)
     if dialect == "messages":
@@ -33,7 +37,6 @@ def check_gemini(body):
     from google.genai import types as google
 
     assert body.keys() <= {"contents", "systemInstruction", "tools", "toolConfig", "generationConfig"}
-    body = copy.deepcopy(body)
     for part in objects(body):
         part.pop("thoughtSignature", None)  # some recordings hold placeholders that are not base64
     for content in [*body["contents"], body.get("systemInstruction", {})]:

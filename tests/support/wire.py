@@ -6,7 +6,9 @@ from checkrein import Agent
 
 # One provider for each dialect, then the rest.
 DIALECTS = {"anthropic": "messages", "openai": "responses", "gemini": "gemini", "openai-compatible": "chat"}
-PROVIDERS = DIALECTS | {"xai": "responses", "mistral": "chat", "groq": "chat", "deepseek": "chat", "ollama": "chat"}
+PROVIDERS = (
+    DIALECTS | {"xai": "responses"} | dict.fromkeys(["mistral", "groq", "deepseek", "ollama", "openrouter"], "chat")
+)
 KEY = "key-0123456789abcdef"
 
 
