@@ -96,6 +96,10 @@ lazy from .types.events import ToolNotSent as ToolNotSent
 lazy from .types.events import ToolProgress as ToolProgress
 lazy from .types.events import ToolStarted as ToolStarted
 lazy from .types.events import ToolWithheld as ToolWithheld
+lazy from .types.hosted import Hosted as Hosted
+lazy from .types.hosted import WebSearch as WebSearch
+lazy from .types.messages import Citation as Citation
+lazy from .types.messages import HostedStep as HostedStep
 lazy from .types.messages import Media as Media
 lazy from .types.messages import Message as Message
 lazy from .types.messages import Text as Text

@@ -34,7 +34,7 @@ from .loop.on_event import OnEvent
 from .loop.run import Run
 from .loop.settings import AgentSettings, Limits
 from .models.base import Model
-from .models.settings import Network
+from .models.settings import Effort, Network
 from .preflight import PreflightPolicy
 from .servers.gate import Preflight
 from .servers.lock import Definitions, Lock
@@ -45,6 +45,7 @@ from .tools.context import RunContext, current_run
 from .tools.nesting import inherited_context, nested
 from .tools.toolset import Toolset
 from .types.events import ApprovalRequested, QuestionAsked, Status
+from .types.hosted import Hosted, WebSearch
 from .types.messages import NO_PROMPT, Prompt
 from .types.price import Price
 from .types.result import Result, Wait
@@ -68,7 +69,7 @@ class Agent[OutputT](Deciding):
         model: `provider/model`, a `Mock` or your own `Model`. By default, the first provider that has a key.
         fallbacks: Models that take over, in order, when it fails. A dict gives one settings of its own.
         system: The system prompt, or a function of the `RunContext` that gives it.
-        tools: Functions, built-ins by name, servers, other agents, and your own `Tool` or `Toolset`.
+        tools: Functions, built-ins by name, servers, other agents, hosted tools, and your own `Tool` or `Toolset`.
         handoffs: Agents that the model may pass the conversation to.
         output: The type of the answer, or its JSON Schema. By default, text.
         skills: Files or Agent Skills folders to put ahead of the system prompt.
@@ -83,11 +84,18 @@ class Agent[OutputT](Deciding):
         max_turns: Model calls in a run, from 1 to 100, or none for no limit.
         max_tokens: Output tokens of one model call.
         temperature: From 0 to 2. By default, the provider's.
-        tool_choice: `required` forces a call on the first turn, and `none` forbids calls.
+        top_p: From 0 to 1: the share of likeliest tokens that the model samples from.
+        seed: Makes sampling repeatable, as far as the provider can.
+        tool_choice: `required` or a tool's name forces a call on the first turn, and `none` forbids calls.
+        parallel_tool_calls: Whether one reply may hold several calls.
+        output_mode: How a typed answer is asked for: by a `tool`, or by the provider's `native` JSON Schema output.
         stop_sequences: Texts at which the model stops writing.
         extended_thinking: Whether the model is asked to think before it answers.
         thinking_budget: The most tokens to think with.
+        reasoning_effort: How hard the model thinks, as a level from `none` to `max`.
         prompt_cache: Whether the provider is asked to cache the prompt.
+        extra_body: Further fields for each request, in the provider's own form.
+        extra_headers: Further headers for each request. Credentials among them are redacted.
         price: Dollars per million tokens, in place of the listed price.
         network: The timeouts and retries of model requests.
         max_result_chars: How much of a tool's result the model sees at once.
@@ -121,7 +129,9 @@ class Agent[OutputT](Deciding):
         *,
         fallbacks: Sequence[str | Model | Mapping[str, Any]] = (),
         system: str | Callable[[RunContext[Any]], str | Awaitable[str]] | None = None,
-        tools: Iterable[Callable[..., Any] | str | Tool | Toolset | ServerSettings | Agent[Any]] = (),
+        tools: Iterable[
+            Callable[..., Any] | str | Tool | Toolset | ServerSettings | Agent[Any] | WebSearch | Hosted
+        ] = (),
         handoffs: Iterable[Agent[Any] | Callable[..., Any] | str] = (),
         output: TypeForm[T] | None = None,
         skills: SkillPaths = (),
@@ -136,11 +146,18 @@ class Agent[OutputT](Deciding):
         max_turns: int | None = 10,
         max_tokens: int | None = None,
         temperature: float | None = None,
-        tool_choice: Literal["auto", "required", "none"] = "auto",
+        top_p: float | None = None,
+        seed: int | None = None,
+        tool_choice: Literal["auto", "required", "none"] | str = "auto",
+        parallel_tool_calls: bool | None = None,
+        output_mode: Literal["tool", "native"] = "tool",
         stop_sequences: Sequence[str] = (),
         extended_thinking: bool | None = None,
         thinking_budget: int | None = None,
+        reasoning_effort: Effort | None = None,
         prompt_cache: bool = True,
+        extra_body: Mapping[str, Any] | None = None,
+        extra_headers: Mapping[str, str] | None = None,
         price: Price | Mapping[str, float] | None = None,
         network: Network | Mapping[str, float | None] = ...,
         max_result_chars: int | None = 50_000,

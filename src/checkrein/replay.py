@@ -79,7 +79,9 @@ class Recording:
 
     def _played(self, config: AgentConfig) -> AgentConfig:
         own, *fallbacks = [
-            Standby(model := _RecordedModel(self, it), SharedConnection(model), _RecordedHealth(self, place), {})
+            Standby(
+                model := _RecordedModel(self, it), SharedConnection(model.connect), _RecordedHealth(self, place), {}
+            )
             for place, it in enumerate(config.on_each_model)
         ]
         is_function = callable(config.settings.system)

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from checkrein import Agent, FailedOver, Judge, Media, Mock, ProviderError, SetupError, TextDelta, tool
+from checkrein import Agent, FailedOver, Judge, Media, Mock, ProviderError, SetupError, TextDelta, WebSearch, tool
 from checkrein.models import health
 from tests.support.server import ModelServer, failure
 from tests.support.wire import agent_on, results_in, says
@@ -151,3 +151,13 @@ async def test_an_agent_file_has_fallbacks(server, spare, tmp_path, monkeypatch)
 async def test_mocks_can_script_a_failover():
     first, second = Mock([Mock.call("pay", amount=5), Mock.error(401)]), Mock(["Done."])
     assert (await Agent(first, fallbacks=[second], tools=[paying([])]).run("Pay.")).output == "Done."
+
+
+async def test_a_fallback_that_cannot_search_goes_without_and_gets_none_of_the_first_ones_extras(server, spare):
+    server.play(DOWN)
+    spare.play(says("ollama", "Spare."))
+    extras = {"extra_body": {"metadata": {"user_id": "u"}}, "extra_headers": {"X-Team": "blue"}}
+    fallback = {"model": "openai-compatible/qwen3", "base_url": spare.url}
+    agent = agent_on(server, "anthropic", tools=[WebSearch(max_uses=1)], fallbacks=[fallback], **extras)
+    assert (await agent.run("Hi.")).output == "Spare."
+    assert (spare.bodies[0].keys() & {"tools", "metadata"}, "blue" in str(spare.received[0].headers)) == (set(), False)

@@ -49,6 +49,9 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
         case e.ModelResponded():
             spent = f"{event.usage.input_tokens:,} in, {event.usage.output_tokens:,} out, {dollars(event.cost_usd)}"
             calls = [f"Calls {call.name} {shown_arguments(call.arguments)}" for call in event.tool_calls]
+            calls += [
+                f"Provider ran {it.name} {shown_arguments(it.arguments or {})}" for it in event.message.hosted_calls
+            ]
             said = [event.thinking and f"Thinks: {event.thinking}", event.text, *calls]
             return f"model: {event.finish} ({spent})", "\n".join(filter(None, said)), "plain"
         case e.RequestFailed():

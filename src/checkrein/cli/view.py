@@ -39,8 +39,10 @@ class PlainView:
             case e.ModelResponded() if not nested:
                 if event.thinking:
                     yield f"thinking: {brief(event.thinking)}", "dim italic"
-                if event.finish == "tool_calls" and event.text.strip() and not self._holds_answers:
+                if event.finish in ("tool_calls", "paused") and event.text.strip() and not self._holds_answers:
                     yield event.text.strip(), ""
+                for step in event.message.hosted_calls:
+                    yield f"→ {brief(step.name)} {brief(shown_arguments(step.arguments or {}))} (provider)", "cyan"
             case e.ToolStarted():
                 yield f"→ {event.name} {brief(shown_arguments(event.arguments))}", "cyan"
             case e.ToolFinished():

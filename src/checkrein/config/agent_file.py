@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from .._base.credentials import env_secrets
 from .._base.errors import Location, SetupError
-from .._base.options import Names, Options, explain, setting_name, shorthand
+from .._base.options import Options, explain, setting_name, shorthand
 from ..journal.address import is_path
 from ..loop.settings import Settings
 from ..models.mock import Mock, MockCall, MockTurn
@@ -20,10 +20,23 @@ from ..models.providers import canonical_provider
 from ..servers.a2a.settings import A2ASettings
 from ..servers.lock import FILE_NAME, Lock
 from ..servers.mcp.settings import MCPSettings, command_words
+from ..types.hosted import HostedEntry
+from .tool_names import ToolEntry, one_or_many
 from .yaml_document import Document, read_data
 
 # Variables are not expanded in text for the model: a variable may hold a secret, and a prompt may hold code.
-_TAKE_VARIABLES = {"model", "provider", "base_url", "api_key", "secrets", "fallbacks", "journal", "mcp", "a2a"}
+_TAKE_VARIABLES = {
+    "model",
+    "provider",
+    "base_url",
+    "api_key",
+    "extra_headers",
+    "secrets",
+    "fallbacks",
+    "journal",
+    "mcp",
+    "a2a",
+}
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)(?::-([^}]*))?\}")
 
 offline = ContextVar("offline", default=False)
@@ -57,8 +70,11 @@ class FileSettings(Settings, title="Checkrein agent"):
     """The provider, if `model` does not include it."""
     prompt: str | None = None
     """What to do. The command line may replace it."""
-    tools: Names = ()
-    """Built-ins: read, glob, grep, write, edit, log, emit, sleep, assert, prompt, spawn_agent, complete."""
+    tools: Annotated[tuple[ToolEntry, ...], BeforeValidator(one_or_many, str | list[str | HostedEntry])] = ()
+    """Built-ins: read, glob, grep, write, edit, log, emit, sleep, assert, prompt, spawn_agent, complete.
+
+    The provider runs `web_search`, `web_search: {max_uses: 3}` and `hosted: {...}`.
+    """
     skills: dict[str, str] | tuple[str, ...] = ()
     """Files or Agent Skills folders, by alias, to put ahead of the system prompt."""
     output: OutputSettings | None = None
@@ -101,6 +117,7 @@ class AgentFile:
         keywords |= {"model": self._model(), **self._paths_from(folder), **self._output(folder)}
         if _provider_of(keywords["model"]) not in (None, "mock", _provider_of((keywords | overrides)["model"])):
             keywords |= {"api_key": None, "base_url": None, "price": None}  # These were for the file's provider.
+            keywords |= {"extra_body": None, "extra_headers": None}
         keywords |= overrides
         if (path := keywords["lock"]) and not isinstance(path, Lock):
             # The lock beside the file is enforced if it is there, but only the command line starts one unasked.

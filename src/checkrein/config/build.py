@@ -29,10 +29,12 @@ from ..tools.toolset import name_tools
 from .handoffs import Handoffs, bound
 from .models import build_judge, build_models
 from .skills import load_skills, skills_prompt
+from .tool_names import check_tool_names
 from .tools import SortedTools
 
 _OF_TOOLS = {"tools", "ask", "root", "protect", "skills", "lock", "depth_limit"}
-_OF_MODELS = {"model", "fallbacks", "client", *ModelSettings.model_fields}
+_OF_OUTPUT = {"output", "output_mode", "completion", "tools"}
+_OF_MODELS = {"model", "fallbacks", "client", "ask", "handoffs", *_OF_OUTPUT, *ModelSettings.model_fields}
 
 
 def build(
@@ -52,18 +54,21 @@ def build(
     skills = part("skills", {"skills"}, lambda: load_skills(settings.skills or ()))
     lock = _lock(settings)
     given = part("tools", _OF_TOOLS, lambda: SortedTools(settings, skills, lock))
-    output_tool = part("output", {"output", "completion", "tools"}, lambda: _output_tool(settings, given))
+    output_tool = part("output", _OF_OUTPUT, lambda: _output_tool(settings, given))
     handoffs = Handoffs(settings)
     _refuse_tool_choice(settings, given, output_tool)
     pager = part("pager", {"max_result_chars"}, lambda: pager_tool(settings.max_result_chars))
-    tools = name_tools([*given.local, *handoffs.tools, pager], [output_tool.tool.name] if output_tool.tool else [])
+    reserved = [output_tool.tool.name] if output_tool.tool else []
+    tools = name_tools([*given.local, *handoffs.tools, pager], reserved)
+    check_tool_names(settings, [*tools, *reserved], are_all=not (given.servers or given.toolsets))
 
     secrets = environment_secrets()
     secrets.add(*(it.get_secret_value().strip() for it in (settings.api_key, *settings.secrets) if it))
     secrets.add(*(secret for server in given.servers for secret in server.secrets()), *source.secrets)
     for other in (*filter(None, [original]), *handoffs.reachable.values()):
         secrets.include(other.secrets)
-    own, *fallbacks = models = part("models", _OF_MODELS, lambda: build_models(model, settings, secrets))
+    known = original.parts["models"] if original else []
+    own, *fallbacks = models = part("models", _OF_MODELS, lambda: build_models(model, settings, secrets, known))
     gate = part("gate", {"preflight"}, lambda: Gate(settings.preflight))
     of_servers = {*_OF_TOOLS, "preflight", "name"}
     sub_agents = part(
@@ -144,13 +149,14 @@ def _under(config: AgentConfig, gate: Gate, lock: Lock | None, name: str) -> Age
 
 def _output_tool(settings: AgentSettings, given: SortedTools) -> OutputTool:
     typed = None if settings.output is None or settings.output is str else OutputType(settings.output)
-    return OutputTool(settings.completion or Completion(mode="natural"), typed, complete_named=given.complete_named)
+    completion, native = settings.completion or Completion(mode="natural"), settings.output_mode == "native"
+    return OutputTool(completion, typed, complete_named=given.complete_named, native=native)
 
 
 def _refuse_tool_choice(settings: AgentSettings, given: SortedTools, made: OutputTool) -> None:
     has_tools = given.local or given.servers or given.toolsets or settings.handoffs or made.tool
     if settings.tool_choice == "required" and not has_tools:
-        raise SetupError("tool_choice is 'required', but the agent has no tools.", setting=("tool_choice",))
+        raise SetupError("tool_choice is 'required', but the agent has no tools of its own.", setting=("tool_choice",))
     if settings.tool_choice == "none" and made.completion.mode == "explicit":
         raise SetupError(
             "Explicit completion is a tool call, which tool_choice 'none' forbids.", setting=("tool_choice",)

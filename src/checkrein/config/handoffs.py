@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 from .._base.errors import SetupError
+from ..answer.output_tool import OutputTool
 from ..loop.config import AgentConfig
 from ..loop.guardrails import placed_guardrails
 from ..loop.handoffs import handoff_tool
@@ -47,6 +48,9 @@ def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
         "guardrails": (*own.guardrails, *above.guardrails),
         "input_guardrails": (*own.input_guardrails, *above.input_guardrails),
     }
+    output_tool = agent.output_tool if own.output or agent.output_tool.tool else first.output_tool
+    if output_tool.native_schema and not own.output:  # This agent's model may have no native form.
+        output_tool = OutputTool(output_tool.completion, output_tool.output)
     in_order = [
         config.judges.get(place)
         for subject in ("answer", "prompt")
@@ -57,7 +61,7 @@ def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
         agent,
         settings=own.model_copy(update=changes),
         judges={place: judge for place, judge in enumerate(in_order, 1) if judge},
-        output_tool=agent.output_tool if agent.output_tool.tool else first.output_tool,
+        output_tool=output_tool,
         secrets=first.secrets,
         team={},
     )

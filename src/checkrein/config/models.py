@@ -19,31 +19,58 @@ from ..models.providers import PROVIDERS, canonical_provider
 from ..models.settings import ModelSettings
 from ..servers.toolset import ServerToolset
 from ..types.events import Subject
+from ..types.hosted import Hosted, WebSearch
 
 # The HTTP stack is slow to load, and the mock needs none of it.
 lazy from ..models.http_model import HttpModel
 
 _OF_THE_MODEL = ("price",)
-_OF_THE_ENDPOINT = ("base_url", "api_key", "client")
+_OF_THE_ENDPOINT = ("base_url", "api_key", "client", "extra_headers")
 
 
-def build_models(model: str | Model | None, settings: AgentSettings, secrets: Secrets) -> list[Standby]:
-    """The agent's own model, and then its fallbacks."""
-    own = _model(model, settings, secrets)
-    standbys = [Standby(own, SharedConnection(own), Health(), {})]
+def build_models(
+    model: str | Model | None, settings: AgentSettings, secrets: Secrets, known: Sequence[Standby] = ()
+) -> list[Standby]:
+    """The agent's own model, and then its fallbacks. They share what they can with the `known` ones."""
+    standbys = [_standby(own := _model(model, settings, secrets), {}, known)]
     for fallback in settings.fallbacks:
         changes = _settings_of(fallback, own, settings)
         secrets.add(fallback.api_key.get_secret_value().strip() if fallback.api_key else None)
         # An agent that is tried on the mock must not fall back on a real model.
         chosen = own if isinstance(own, Mock) and isinstance(fallback.model, str) else fallback.model
         try:
-            checked = settings.model_copy(update=changes)
-            ModelSettings(**{name: getattr(checked, name) for name in ModelSettings.model_fields})
-            made = _model(chosen, checked, secrets)
+            standbys.append(_fallback(chosen, settings, changes, secrets, known))
         except SetupError as error:
             raise SetupError(f"fallbacks: {error}", setting=("fallbacks",)) from None
-        standbys.append(Standby(made, SharedConnection(made), Health(), changes))
     return standbys
+
+
+def _fallback(
+    model: str | Model, settings: AgentSettings, changes: dict[str, Any], secrets: Secrets, known: Sequence[Standby]
+) -> Standby:
+    own = settings.model_copy(update=changes)
+    ModelSettings(**{name: getattr(own, name) for name in ModelSettings.model_fields})  # A copy is not validated.
+    try:
+        return _standby(_model(model, own, secrets), changes, known)
+    except SetupError:
+        if not own.hosted_tools:
+            raise
+    # A model that cannot run the provider's tools is still better than none.
+    tools = tuple(tool for tool in own.tools if not isinstance(tool, WebSearch | Hosted))
+    return _fallback(model, settings, changes | {"tools": tools}, secrets, known)
+
+
+def _standby(model: Model, changes: dict[str, Any], known: Sequence[Standby]) -> Standby:
+    for other in known:
+        if other.model is model:
+            return replace(other, settings=changes)
+    if isinstance(model, Mock) or not isinstance(model, HttpModel):
+        return Standby(model, SharedConnection(model.connect), Health(), changes)
+    relatives = [(it.model, it.health) for it in known if isinstance(it.model, HttpModel)]
+    if relatives:
+        model.sockets = relatives[0][0].sockets
+    health = next((health for other, health in relatives if other.endpoint == model.endpoint), Health())
+    return Standby(model, SharedConnection(model.connect), health, changes)
 
 
 def _settings_of(fallback: Fallback, own: Model, settings: AgentSettings) -> dict[str, Any]:
@@ -51,7 +78,7 @@ def _settings_of(fallback: Fallback, own: Model, settings: AgentSettings) -> dic
     given = {name: getattr(fallback, name) for name in fallback.model_fields_set - {"model"}}
     provider = canonical_provider(fallback.model.partition("/")[0]) if isinstance(fallback.model, str) else None
     is_same_endpoint = provider == own.provider_name and given.keys().isdisjoint(("base_url", "client"))
-    dropped = _OF_THE_MODEL if is_same_endpoint else (*_OF_THE_MODEL, *_OF_THE_ENDPOINT)
+    dropped = _OF_THE_MODEL if is_same_endpoint else (*_OF_THE_MODEL, *_OF_THE_ENDPOINT, "extra_body")
     return {name: AgentSettings.model_fields[name].get_default(call_default_factory=True) for name in dropped} | given
 
 
@@ -61,6 +88,8 @@ def _model(model: str | Model | None, settings: AgentSettings, secrets: Secrets)
     if isinstance(model, Model):
         if not isinstance(model, Mock) and (settings.base_url or settings.api_key or settings.client):
             raise SetupError(f"base_url, api_key and client are for providers. Give them to {type(model).__name__}.")
+        if not isinstance(model, Mock) and settings.hosted_tools:
+            raise SetupError(f"WebSearch and Hosted are for providers, and {type(model).__name__} cannot run them.")
         return model
     if not isinstance(model, str | None):
         raise SetupError(
@@ -83,7 +112,7 @@ def build_judge(
         limits=Limits(max_duration_secs=rule.timeout),
         network=settings.network,
         price=rule.price or (settings.price if model in (agents, agents.name) or isinstance(model, Mock) else None),
-        **{name: getattr(settings, name) for name in ("base_url", "api_key", "client") if shared},
+        **{name: getattr(settings, name) for name in _OF_THE_ENDPOINT if shared},
     )
     if rule.model is None:  # It is down whenever the agent's model is, so it has the same fallbacks.
         kept = {"model", "price", "network", *_OF_THE_ENDPOINT}

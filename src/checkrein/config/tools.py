@@ -15,6 +15,7 @@ from ..servers.mcp.settings import MCPSettings
 from ..tools.base import Tool
 from ..tools.function import FunctionOptions, FunctionTool, function_tool
 from ..tools.toolset import Toolset
+from ..types.hosted import Hosted, WebSearch
 from .skills import Skill
 
 
@@ -37,7 +38,8 @@ class SortedTools:
             *(skill.folder or skill.file for skill in skills),
         ]
         for one in settings.tools:
-            self._add(one)
+            if not isinstance(one, WebSearch | Hosted):  # The model reads these from the settings.
+                self._add(one)
         for name in settings.ask:
             self._ask_about(name)
 

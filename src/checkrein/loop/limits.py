@@ -9,10 +9,12 @@ import msgspec
 from .._base.concurrency import is_blocked
 from .._base.errors import LimitHit, SetupError
 from ..models.base import Model, Request
+from ..models.ceiling import refuse_unbounded, worst_case
 from ..models.settings import DEFAULT_MAX_TOKENS
 from ..state.usage import Baseline
 from ..types.events import Limit, ModelRequested, Status
 from ..types.messages import Media, Part, ToolResult
+from ..types.tools import ToolSpec
 from .config import AgentConfig
 from .run import Run
 from .settings import REQUESTS_PER_TURN
@@ -84,12 +86,13 @@ def _worst_case(config: AgentConfig, input_tokens: int) -> tuple[float, float]:
             "per million tokens: price={'input': ..., 'output': ...}.",
             setting=("limits", "max_cost_usd"),
         )
-    input_usd, usd_per_token = pricing.worst_case(input_tokens, config.settings.network.total_timeout)
+    input_usd, usd_per_token = worst_case(pricing, config.settings, input_tokens)
     return input_usd + config.model.uncapped_tokens * usd_per_token, usd_per_token
 
 
 def check_ceiling(config: AgentConfig, ceiling: float) -> None:
     """Refuse a ceiling that this agent's model could not be held to."""
+    refuse_unbounded(config.settings)
     if config.pricing and not config.model.uncapped_tokens:
         return
     least, _ = _worst_case(config, _REQUEST_ALLOWANCE)
@@ -163,6 +166,8 @@ def request_size(request: Request, model: Model) -> tuple[int, tuple[int, int]]:
     It comes with the size and checksum of the preamble, which is the system prompt and the tools.
     """
     tools = [[tool.name, tool.description, tool.longest_schema] for tool in request.tools]
+    if request.output_schema:  # It is sent as a tool's schema is, and to a local server in the prompt too.
+        tools += [[ToolSpec("", "", request.output_schema).longest_schema]] * 2
     preamble = msgspec.json.encode([request.system, tools])
     size = len(preamble) + (_TOOLS_ALLOWANCE + _PART_ALLOWANCE * len(tools) if tools else 0)
     messages = request.fold(

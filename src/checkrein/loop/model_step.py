@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from .._base.errors import ProviderError, SetupError
 from ..models.base import Connection, Request
 from ..models.reply import Reply
-from ..models.settings import Network
+from ..models.settings import CALL_MODES, Network
 from ..state.compaction import choose_cuts
 from ..state.state import State
 from ..tools.base import Tool
@@ -52,6 +52,8 @@ async def request_reply(run: Run) -> None:
     request = _request(run)
     own_messages = request.messages
     await run.call_hooks("before_request", request)
+    if request.tool_choice not in CALL_MODES:
+        request.require_chosen_tool()
     if run.shared.log.can_pause or "before_request" in config.hooks or callable(config.settings.system):
         _note_preparation(run, request)
     requested = await admit(run, request, extends_the_last=request.messages is own_messages)
@@ -125,7 +127,8 @@ def _request(run: Run) -> Request:
         messages=tuple(state.conversation.messages),
         tools=(*run.tools.offered(run.context).values(), *filter(None, [config.output_tool.tool])),
         # A model that must call a tool on every turn could never answer.
-        tool_choice="auto" if state.turns > state.turns_before_handoff and choice == "required" else choice,
+        tool_choice="auto" if state.turns > state.turns_before_handoff and config.settings.forces_call else choice,
+        output_schema=config.output_tool.native_schema,
         max_tokens=config.max_tokens,
         tool_media=state.tool_media,
         settings=config.settings,
@@ -168,6 +171,8 @@ def _describe(run: Run, request: Request) -> RequestPrepared:
         "stop_sequences": list(own.stop_sequences),
         "thinking_budget": own.thinking_tokens,
         "tool_choice": request.tool_choice,
+        **own.for_replay(),
+        **({"output_schema": request.output_schema} if request.output_schema else {}),
     }
     own_system = None if run.system == (request.system or "") else run.system
     return RequestPrepared(request.system, tools, settings, _instructions(run), own_system, at=0)
@@ -183,7 +188,7 @@ def _note_preparation(run: Run, request: Request) -> None:
 def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, float | None, float]:
     """The usage, its cost, and how much of the reservation comes back: all of it only if the bill is known."""
     usage, pricing = reply.usage or Usage(), run.config.pricing
-    cost = pricing.cost(usage) if pricing and (reply.usage or not reply.finish) else None
+    cost = pricing.cost(usage) if pricing and (reply.usage or not reply.finish) else usage.billed_usd or None
     known = not reply.may_be_billed or (reply.finish and reply.usage_is_final)
     return usage, cost, requested.reserved_usd if known else min(requested.reserved_usd, cost or 0)
 

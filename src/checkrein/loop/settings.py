@@ -12,12 +12,15 @@ from .._base.options import Amount, AnyCase, Names, Options, Seconds, shorthand
 from .._base.secrets import SHORTEST_SECRET
 from ..answer.completion import Completion
 from ..answer.guardrails import AnyGuardrail
+from ..answer.output import OutputType
+from ..answer.output_tool import OutputTool
 from ..executor.hooks import Hooks
 from ..journal.journal import Journal
 from ..models.base import Model
 from ..models.settings import ModelSettings
 from ..servers.gate import Preflight, preflight_shorthand
 from ..servers.lock import Lock
+from ..types.hosted import Hosted, WebSearch, read_hosted
 
 DEFAULT_MAX_TURNS = 10
 REQUESTS_PER_TURN = 25
@@ -143,7 +146,7 @@ class Settings(ModelSettings):
 def _listed(given: Any) -> Any:
     if isinstance(given, str | Options) or not isinstance(given, Iterable):
         raise ValueError("must be a list, even of one")
-    return tuple(given)
+    return tuple(map(read_hosted, given))
 
 
 class AgentSettings(Settings):
@@ -161,3 +164,19 @@ class AgentSettings(Settings):
     on_approval: Callable[..., Any] | None = None
     on_prompt: Callable[..., Any] | None = None
     on_event: Callable[..., Any] | None = None
+
+    @property
+    def hosted_tools(self) -> tuple[WebSearch | Hosted, ...]:
+        return tuple(tool for tool in self.tools if type(tool) in (WebSearch, Hosted))
+
+    @property
+    def has_own_tools(self) -> bool:
+        is_typed = self.output not in (None, str) and self.output_mode == "tool"
+        is_explicit = self.completion is not None and self.completion.mode == "explicit"
+        return len(self.tools) > len(self.hosted_tools) or bool(self.ask or self.handoffs) or is_typed or is_explicit
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        if self.output_mode != "native":
+            return None
+        return OutputTool(Completion(mode="natural"), OutputType(self.output), native=True).native_schema

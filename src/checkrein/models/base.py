@@ -2,10 +2,9 @@
 
 import asyncio
 import contextvars
-import inspect
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Hashable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Protocol, cast
@@ -127,22 +126,20 @@ class Model:
         return 0
 
 
-class SharedConnection:
-    """A model's connection: one for each event loop, open for as long as any run or `with` block holds it."""
+class SharedConnection[T = Connection]:
+    """A model's connection, or its sockets: one for each event loop, open while any run or `with` block holds it."""
 
-    def __init__(self, model: Model) -> None:
-        if not any(map(inspect.iscoroutinefunction, (model.respond, inspect.unwrap(model.respond)))):
-            raise SetupError(f"{type(model).__name__}.respond must be an `async def` that writes into `reply`.")
-        self._model = model
-        self._open: dict[asyncio.AbstractEventLoop, TaskOwned[Connection]] = {}
-        self._holders = Counter[TaskOwned[Connection]]()
+    def __init__(self, connect: Callable[[], AbstractAsyncContextManager[T]]) -> None:
+        self._connect = connect
+        self._open: dict[asyncio.AbstractEventLoop, TaskOwned[T]] = {}
+        self._holders = Counter[TaskOwned[T]]()
 
     @asynccontextmanager
-    async def hold(self) -> AsyncIterator[Connection]:
+    async def hold(self) -> AsyncIterator[T]:
         loop = asyncio.get_running_loop()
         if (owned := self._open.get(loop)) is None or owned.is_over:
             # It serves many runs, so it sees the context variables of none.
-            owned = self._open[loop] = TaskOwned(self._model.connect(), contextvars.Context())
+            owned = self._open[loop] = TaskOwned(self._connect(), contextvars.Context())
         self._holders[owned] += 1
         try:
             yield await owned.get()

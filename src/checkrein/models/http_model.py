@@ -15,7 +15,7 @@ from .._base.credentials import command_secrets, header_secrets, url_secrets
 from .._base.errors import SetupError
 from .._base.secrets import Secrets
 from ..types.messages import Media
-from .base import Connection, Model
+from .base import Connection, Model, SharedConnection
 from .dialects.anthropic import Messages
 from .dialects.base import Dialect
 from .dialects.gemini import Gemini
@@ -28,7 +28,7 @@ from .providers import PROVIDERS, first_with_key, for_model, key_from_environmen
 from .sdk_client import client_sender, sdk_of
 from .settings import DEFAULT_MAX_TOKENS, ModelSettings
 from .streaming import StreamingConnection
-from .transport import http_sender
+from .transport import http_sender, open_sockets
 
 _DIALECTS: dict[str, type[Dialect]] = {
     "messages": Messages,
@@ -64,6 +64,10 @@ class HttpModel(Model):
         self._client = client
         self._dialect = _DIALECTS[provider.dialect](provider, name, settings)
         self.name = f"{provider.name}/{name}"
+        self.sockets = SharedConnection(open_sockets)
+        """A copy of the agent with other settings is given the same."""
+        self.endpoint = (self.name, settings.base_url, settings.api_key, settings.extra_headers, client)
+        """What two models that are down together have in common."""
         self.max_tokens = settings.max_tokens or self._default_max_tokens()
         if client is not None:
             if settings.base_url or settings.api_key:
@@ -130,7 +134,10 @@ class HttpModel(Model):
         # The default address of a local server is on this machine, which a proxy cannot reach and must not overhear.
         direct = not provider.hosted and base_url == provider.base_url
         cuts_prompts = provider.cuts_long_prompts or url.port in _PORTS_THAT_CUT
-        async with http_sender(url, headers, network, secrets, direct=direct) as send:
+        async with (
+            self.sockets.hold() as sockets,
+            http_sender(sockets, url, headers, network, secrets, direct=direct) as send,
+        ):
             yield StreamingConnection(
                 dialect, send, if_refused="" if key else self._no_key(), cuts_prompts=cuts_prompts
             )

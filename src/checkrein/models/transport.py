@@ -60,16 +60,27 @@ def _in_ranges(host: str, no_proxy: str) -> bool:
     return False
 
 
+def open_sockets() -> AbstractAsyncContextManager[aiohttp.BaseConnector]:
+    return aiohttp.TCPConnector(limit=socket_share() or 0)
+
+
 @asynccontextmanager
 async def http_sender(
-    url: httpx2.URL, headers: dict[str, str], network: Network, secrets: Secrets, *, direct: bool = False
+    sockets: aiohttp.BaseConnector,
+    url: httpx2.URL,
+    headers: dict[str, str],
+    network: Network,
+    secrets: Secrets,
+    *,
+    direct: bool = False,
 ) -> AsyncIterator[Send]:
     """Follows no redirect and keeps no cookie. With `direct`, it uses no proxy."""
     proxy = None if direct else _proxy_for(url)
     secrets.add(*url_secrets(proxy or ""))
     target, tls = yarl.URL(str(url), encoded=True), tls_context() if url.scheme == "https" else True
     async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=socket_share() or 0, ssl=tls),
+        connector=sockets,
+        connector_owner=False,
         timeout=aiohttp.ClientTimeout(sock_connect=network.connect_timeout),
         proxy=proxy,
         cookie_jar=aiohttp.DummyCookieJar(),
@@ -82,7 +93,7 @@ async def http_sender(
         async def send(body: Json) -> AsyncIterator[Response]:
             content = msgspec.json.encode(body)
             data = content if len(content) <= _ONE_WRITE else io.BytesIO(content)
-            async with session.post(target, data=data, headers=headers, allow_redirects=False) as response:
+            async with session.post(target, data=data, headers=headers, allow_redirects=False, ssl=tls) as response:
                 yield Response(response.status, response.headers, response.content.readany)
 
         yield send

@@ -248,7 +248,7 @@ class State:
         self.escalated = False
         self.calls.next_turn()
         finishes = any(call.name == self.started.finishing_tool for call in event.tool_calls)
-        self.answer_pending = event.finish != "tool_calls" or finishes
+        self.answer_pending = event.finish not in ("tool_calls", "paused") or finishes
         if self.requested and event.usage.input_tokens:
             size, preamble, messages = self.requested.size, self.requested.preamble, len(self.conversation.messages)
             self.baselines.append(Baseline(size, preamble, event.usage.total_tokens, messages, self.started.model))

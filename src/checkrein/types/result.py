@@ -10,13 +10,14 @@ from msgspec import Struct
 
 from .._base.errors import NoOutput
 from ..preflight import Observation
-from .events import OK_STATUSES, Event, Recorded, Status, WaitKind
+from .events import OK_STATUSES, Event, ModelResponded, Recorded, Status, WaitKind
 from .history import dump_history
-from .messages import Media, Message, Usage
+from .messages import Citation, Media, Message, Usage
 
 _JSON_FIELDS = (
     *("run_id", "agent", "status", "ok", "reason", "text", "thinking", "confidence", "turns", "retry_count"),
     *("guardrails_passed", "usage", "cost_usd", "unreported_usd", "messages", "media", "events", "waiting_for"),
+    "citations",
 )
 
 
@@ -86,6 +87,12 @@ class Result[OutputT]:
     def messages(self) -> list[dict[str, Any]]:
         """The conversation as plain data, ready for `agent.chat(history=...)`."""
         return dump_history(self._messages)
+
+    @cached_property
+    def citations(self) -> list[Citation]:
+        """The sources that the model cited in this run, in order and without repeats."""
+        replies = [event.message for event in self.events if isinstance(event, ModelResponded)]
+        return list(dict.fromkeys(citation for reply in replies for citation in reply.citations))
 
     def to_json(self) -> str:
         """The result as JSON. `output` is null unless the run is ok."""
