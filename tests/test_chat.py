@@ -70,6 +70,10 @@ async def test_a_call_left_open_in_a_saved_history_is_closed_and_not_run(server,
         ),
         ('[{"role": "user"}]', "list of messages"),
         (["Hi."], "must be a mapping"),
+        (
+            [{"role": "assistant", "content": [{"type": "text", "text": "", "opaque": {"summary_of": 3}}]}],
+            "summary in the history is not valid",
+        ),
     ],
 )
 def test_a_history_that_is_not_one_is_refused(history, words):

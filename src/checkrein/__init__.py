@@ -62,6 +62,7 @@ lazy from .types.events import AssertionFailed as AssertionFailed
 lazy from .types.events import CallResolved as CallResolved
 lazy from .types.events import CallWaiting as CallWaiting
 lazy from .types.events import ContextShrunk as ContextShrunk
+lazy from .types.events import ContextSummarised as ContextSummarised
 lazy from .types.events import Emitted as Emitted
 lazy from .types.events import EndpointObserved as EndpointObserved
 lazy from .types.events import Event as Event

@@ -99,6 +99,7 @@ class Agent[OutputT](Deciding):
         price: Dollars per million tokens, in place of the listed price.
         network: The timeouts and retries of model requests.
         max_result_chars: How much of a tool's result the model sees at once.
+        context_window: The model's window in tokens, in place of the listed one. Long chats are kept within it.
         limits: Limits on a run's turns, requests, tokens, cost and time.
         completion: How the model says that it is done, and how sure it must be.
         guardrails: Checks that an answer must pass before it is handed back.
@@ -161,6 +162,7 @@ class Agent[OutputT](Deciding):
         price: Price | Mapping[str, float] | None = None,
         network: Network | Mapping[str, float | None] = ...,
         max_result_chars: int | None = 50_000,
+        context_window: int | None = None,
         limits: Limits | Mapping[str, Any] = ...,
         completion: Completion | Mapping[str, Any] | Literal["explicit", "natural"] | None = None,
         guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[..., Any]] = (),

@@ -18,6 +18,7 @@ from .loop.config import AgentConfig
 from .loop.loop import execute
 from .loop.on_event import OnEvent
 from .loop.run import Run
+from .state.checkpoint import SENDS_PER_CHECKPOINT, checkpoint_of
 from .state.state import State, fold
 from .stream import Stream
 from .tools.context import checked_context
@@ -182,6 +183,9 @@ class Chat[OutputT]:
         run.start = replace(run.start, handed_to=self._last.started.handed_to if self._last else None)
         if self._journal:
             run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))
+            if run.state.conversation.sends_since_checkpoint >= SENDS_PER_CHECKPOINT:
+                run.start = replace(run.start, checkpoint=checkpoint_of(fold([], self._last)))
+                run.state.conversation.sends_since_checkpoint = 0
 
     @property
     def _position(self) -> Predecessor | None:

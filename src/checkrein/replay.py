@@ -5,6 +5,7 @@ The loop does not know. It is given a copy of the agent whose model, tools and j
 
 import difflib
 import json
+import time
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -29,7 +30,7 @@ from .models.prices import Pricing
 from .models.reply import Reply
 from .servers.mcp.settings import MCPSettings
 from .state.pending import IN_DOUBT
-from .state.recorder import RunLog
+from .state.recorder import Recorder, RunLog
 from .state.state import State, fold
 from .tools.base import PreparedCall, Tool
 from .tools.context import RunContext, current_call, current_run
@@ -38,6 +39,7 @@ from .types import events as e
 from .types.history import dump_history
 from .types.messages import Media, Message
 from .types.result import Result
+from .types.summary import is_summary_run
 from .types.tools import ToolOutput
 
 _MOST_DIFF_LINES = 80
@@ -50,7 +52,10 @@ class Recording:
         events, version = read_export(path)
         with reading_export(path):
             self.state = fold(events)
-            self._tracks = {state.started.run_id: _Track(state) for state in self.state.with_descendants()}
+            states = {state.started.run_id: state for state in self.state.with_descendants()}
+            self._tracks = {
+                name: _Track(it) for name, it in states.items() if it is self.state or not is_summary_run(name)
+            }
         self.is_format_1 = version == 1
 
     def track(self, run_id: str) -> _Track:
@@ -65,6 +70,7 @@ class Recording:
         run = Run(config.map(self._played), started.prompt, started.run_id, context=started.context)
         run.start = msgspec.structs.replace(run.start, history=started.history, handed_to=started.handed_to)
         run.state = fold([], history=started.history)
+        run.state.conversation.whole_results |= self.state.conversation.whole_results_before_prompt
         run.state.redacted = self.state.redacted  # The recording holds only the marks, so nothing is redacted anew.
         result, now = await execute(run), run.state.ended
         if unasked := sum(len(track.exchanges) for track in self._tracks.values()):
@@ -103,6 +109,7 @@ class Recording:
             toolsets=[_RecordedToolset(self, config)],
             hooks=hooks,
             journal=_PausableMemory(),
+            replay_compaction=self._compact,
         )
 
     def _system(self, run: RunContext) -> str | None:
@@ -113,6 +120,12 @@ class Recording:
     async def _decide_as_recorded(self, run: RunContext, _: Message) -> None:
         """Stands for the people who decided in the recorded run."""
         cast(Run, run.recorder).state.waiting.decisions |= self.track(run.run_id).state.waiting.decisions
+
+    def _compact(self, run: Recorder) -> None:
+        """Summaries are taken from the recording, so a replay depends on no price list and no wording of ours."""
+        for exchange in self.track(run.id).exchanges[:1]:
+            for event in exchange.compaction:
+                run.note(msgspec.structs.replace(event, at=time.time()))
 
     def played_tool(self, tool: Tool) -> Tool:
         """The tool with its arguments still checked, but its result from the recording."""
@@ -164,6 +177,8 @@ class _Exchange:
     messages: tuple[Message, ...]
     ending: e.ModelResponded | e.RequestRetried
     fallback: int
+    compaction: list[e.Recorded]
+    """What was done to make room just before it."""
 
 
 class _Track:
@@ -185,15 +200,21 @@ class _Track:
 
 def _exchanges(events: Sequence[e.Recorded]) -> list[_Exchange]:
     state, found = fold(events[:1]), []
+    compaction: list[e.Recorded] = []
     for event in events[1:]:
+        if isinstance(event, e.ContextShrunk | e.ContextSummarised) or (
+            isinstance(event, e.SubAgentEvent) and is_summary_run(event.run_id.removeprefix(state.started.run_id))
+        ):
+            compaction.append(event)
         # A failure counts only if it changed the conversation.
         if isinstance(event, e.ModelResponded) or (isinstance(event, e.RequestRetried) and event.kind != "transient"):
             assert state.prepared
-            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event, state.fallback))
+            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event, state.fallback, compaction))
+            compaction = []
         turns = state.turns
         state.apply(event)
         if state.turns < turns:  # A resume dropped the reply that a limit had cut off.
-            found.pop()
+            compaction = found.pop().compaction
     return found
 
 

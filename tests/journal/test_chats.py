@@ -9,6 +9,10 @@ import pytest
 from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict, SetupError
 from checkrein.journal.database import open_database
 from checkrein.journal.pruning import prune
+from checkrein.state.checkpoint import SENDS_PER_CHECKPOINT, checkpoint_of, restore
+from checkrein.state.state import fold
+from checkrein.types.events import RemoteContextChanged, SecretRedacted
+from tests.support.journals import sql
 
 
 def prompts(agent):
@@ -127,3 +131,50 @@ async def test_open_chat_refuses_another_customers_chat(journal):
     await (await agent.open_chat("c", context={"customer": 7})).send("Go.")
     with pytest.raises(RunConflict, match="another context"):
         await agent.open_chat("c", context={"customer": 8})
+
+
+async def test_a_long_chat_goes_on_without_reading_its_early_sends_and_the_journal_keeps_them(journal):
+    agent, sends = Agent("mock", journal=journal), [f"Send {n}." for n in range(2 * SENDS_PER_CHECKPOINT + 3)]
+    async with agent:
+        for text in sends:
+            (chat := await agent.open_chat("c")).push_message({"role": "user", "content": "Added."})
+            await chat.send(text, run_id=text)
+    assert [(await agent.journal.events(text))[0].prompt.text for text in sends] == sends
+    early = ", ".join(f"'{text}'" for text in sends[: 2 * SENDS_PER_CHECKPOINT])
+    sql(journal, f"DELETE FROM events WHERE run IN ({early})")
+    await (await agent.open_chat("c")).send("Last.")
+    assert prompts(agent) == [*(said for text in sends for said in ("Added.", text)), "Last."]
+
+
+async def test_a_checkpoint_holds_all_that_a_send_takes_from_the_one_before():
+    def pay() -> str:
+        raise TimeoutError
+
+    def report() -> str:
+        return "x" * 1000
+
+    mock = Mock([[Mock.call("pay"), Mock.call("report")], "Done."])
+    events = (
+        await Agent(mock, tools=[pay, report], max_result_chars=200, limits={"max_cost_usd": 1}).run("Go.")
+    ).events
+    earlier = fold([*events[:-1], SecretRedacted(), RemoteContextChanged("crm", "me", "context"), events[-1]])
+    followed, restored = fold([], earlier), fold([])
+    restore(restored, saved := checkpoint_of(followed))
+    assert all(getattr(saved, name) for name in saved.__struct_fields__)
+    followed.conversation.sends_since_checkpoint = 0
+
+    def fields(state):
+        return {name: getattr(value, "__dict__", value) for name, value in vars(state).items()}
+
+    assert fields(restored) == fields(followed)
+
+
+async def test_a_chat_that_was_saved_without_checkpoints_gets_one_with_its_next_send(journal, monkeypatch):
+    chat = (agent := Agent("mock", journal=journal)).chat(id="c")
+    with monkeypatch.context() as patch:
+        patch.setattr("checkrein.chat.SENDS_PER_CHECKPOINT", 1000)
+        for number in range(20):
+            await chat.send("Old.", run_id=f"old{number}")
+    await agent.chat(id="c").send("New.")
+    sql(journal, "DELETE FROM events WHERE run IN (SELECT id FROM runs WHERE prompt = 'Old.')")
+    assert prompts(agent) == ["Old."] * 20 + ["New."]

@@ -289,7 +289,7 @@ def test_the_wait_for_a_decision_after_a_crash_is_not_running_time():
 
 
 async def test_a_long_chat_is_read_in_a_few_transactions_and_folded_on_another_thread(journal, monkeypatch):
-    monkeypatch.setattr("checkrein.journal.reads._SENDS_AT_ONCE", 9)
+    monkeypatch.setattr("checkrein.journal.reads._SENDS_AT_ONCE", 1)
     agent = Agent(Mock([f"Answer {n}. " * 500 for n in range(30)]), journal=journal)
     async with agent, open_database(agent.journal.address) as database:
         chat = agent.chat(id="c")

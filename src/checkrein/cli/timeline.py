@@ -98,6 +98,8 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
             return "answer sent back", event.feedback, "bad"
         case e.ContextShrunk():
             return f"context shrunk: {len(event.cuts)} results cut", "", "wait"
+        case e.ContextSummarised():
+            return f"context summarised: {event.messages} messages replaced", event.summary, "wait"
         case e.Logged():
             return f"log: {event.level}", event.message, "plain"
         case e.Emitted():

@@ -53,6 +53,8 @@ class PlainView:
                 yield f"↻ {brief(event.reason)} (trying again in {event.delay:.1f} s)", "yellow"
             case e.ContextShrunk():
                 yield f"↻ The conversation was too long; tool results shrunk: {len(event.cuts)}", "yellow"
+            case e.ContextSummarised():
+                yield f"↻ The conversation was too long; messages summarised: {event.messages}", "yellow"
             case e.EndpointObserved() if not event.allowed and self._asked_model:
                 yield f"✗ {event.server} is withheld: {brief(event.decision)}", "red"
             case e.ToolWithheld():

@@ -10,6 +10,7 @@ import msgspec
 from .._base.errors import SetupError
 from .._base.files import read_json, refuse_newer, write_atomically
 from ..state.state import State
+from ..types.checkpoint import Checkpoint
 from ..types.events import Recorded, RequestPrepared, RunStarted, SubAgentEvent
 from .codec import from_data
 from .origin import exported, with_folders
@@ -20,9 +21,9 @@ LARGEST_RECORDING = 512 * 2**20
 
 def write_export(state: State, path: Path) -> None:
     """One file that stands alone: a chat's earlier sends are written out as the history."""
-    started = msgspec.structs.replace(
-        cast(RunStarted, state.events[0]), after=None, history=tuple(state.conversation.before_prompt)
-    )
+    history, cut = state.conversation.before_prompt, state.conversation.whole_results_before_prompt
+    checkpoint = Checkpoint(whole_results=cut) if cut else None  # With these, the model was offered the pager.
+    started = msgspec.structs.replace(cast(RunStarted, state.events[0]), after=None, history=history, checkpoint=checkpoint)
     started = msgspec.structs.replace(started, origin=started.origin and exported(started.origin, path))
     data = msgspec.json.encode({"version": FORMAT_VERSION, "events": [started, *map(_portable, state.events[1:])]})
     try:

@@ -31,9 +31,11 @@ def load_state(db: Sql, run_id: str) -> State:
 
 
 def _folded(run_id: str, page: reads.Page, page_ending_at: Callable[[str], reads.Page]) -> State:
-    """A chat's send stores only what is new, so the sends before it are folded first."""
+    """A chat's send stores only what is new, so the sends before it are folded first, from the last checkpoint."""
     chain = [page.events(run_id)]
     while chain[-1] and isinstance(started := chain[-1][0], RunStarted) and (before := started.after):
+        if started.checkpoint:
+            break
         page = page if before.run_id in page.runs else page_ending_at(before.run_id)
         chain.append(page.events(before.run_id)[: before.events])
     state = None

@@ -108,6 +108,11 @@ class PostgresEngine:
                 "ALTER TABLE runs ADD rowid BIGINT GENERATED ALWAYS AS IDENTITY",
                 "CREATE TABLE format AS SELECT 0 AS version",
             ]
+        if version < 2:  # SQLite's index has the rowid by itself. Without it, finding a chat's last send reads all.
+            statements += [
+                "DROP INDEX runs_by_chat",
+                "CREATE INDEX runs_by_chat ON runs (chat, rowid) WHERE chat IS NOT NULL",
+            ]
         for statement in (*statements, f"UPDATE format SET version = {FORMAT_VERSION}", "COMMIT"):
             self.execute(statement)
         self._version = FORMAT_VERSION

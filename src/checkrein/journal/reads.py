@@ -18,7 +18,7 @@ from .holder import is_dead
 LONGEST_ID = 200
 PRUNED = "pruned"
 """The status of a run that counts as deleted, though its rows have yet to be erased."""
-_SENDS_AT_ONCE = 100
+_SENDS_AT_ONCE = 12  # A chat has a checkpoint this often.
 _SUMMARY = ("id", "status", "created", "updated", "model", "prompt", "turns", "tokens", "cost_usd", "chat", "agent")
 _COLUMNS = ", ".join([*_SUMMARY, "is_final, events, last_hash, holder, lease, held_until, task_queue"])
 

@@ -16,6 +16,7 @@ from ..models.base import Model, SharedConnection
 from ..models.health import Health
 from ..models.prices import Pricing, fixed_pricing
 from ..servers.toolset import ServerToolset
+from ..state.recorder import Recorder
 from ..tools.base import Tool
 from ..tools.context import RunContext
 from ..tools.toolset import ToolRegistry, Toolset, open_tools
@@ -66,6 +67,8 @@ class AgentConfig:
     source: AgentSource = field(default_factory=AgentSource)
     parts: Mapping[str, Any] = field(default_factory=dict)
     """What was costly to build, for `Agent.replace` to use again."""
+    replay_compaction: Callable[[Recorder], None] | None = None
+    """In a replay, this compacts the conversation as the recorded run did."""
 
     @cached_property
     def _on_fallbacks(self) -> list[AgentConfig]:

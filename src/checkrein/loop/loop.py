@@ -26,6 +26,7 @@ from ..tools.nesting import nested
 from ..types.events import CANCELLED, HandedOff, LimitReached, RunResumed, Status, ToolFinished
 from ..types.result import Result
 from .answer_step import judge_answer, judge_result, saved_output
+from .compaction import make_room
 from .config import AgentConfig
 from .handoffs import refuse_unknown_agents
 from .limits import LIMIT_STATUSES
@@ -57,6 +58,7 @@ async def drive(run: Run, executor: Executor) -> None:
         elif result := _result_of(run, lambda tool: tool.hands_to):
             return await run.record(HandedOff(run.tools.tools[result.name].hands_to or ""))
         else:
+            await make_room(run, execute)
             await request_reply(run)
     return None
 

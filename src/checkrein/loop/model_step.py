@@ -13,11 +13,9 @@ from .._base.errors import ProviderError, SetupError
 from ..models.base import Connection, Request
 from ..models.reply import Reply
 from ..models.settings import CALL_MODES, Network
-from ..state.compaction import choose_cuts
 from ..state.state import State
 from ..tools.base import Tool
 from ..types.events import (
-    ContextShrunk,
     FailedOver,
     ModelRequested,
     ModelResponded,
@@ -28,6 +26,7 @@ from ..types.events import (
     RunResumed,
 )
 from ..types.messages import Message, ToolCall, Usage
+from .compaction import compaction_cures
 from .deltas import Deltas
 from .fallbacks import avoid_outage, fail_over, is_worth_waiting
 from .limits import admit, request_size
@@ -194,16 +193,13 @@ def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, f
 
 
 def _recover(run: Run, error: ProviderError, spent: tuple[Usage, float | None, float]) -> None:
-    cuts = choose_cuts(run.state.conversation.messages) if error.kind == "overflow" else ()
-    delay = 0 if cuts else retry_delay(error, run.state, run.config.settings.network)
+    delay = 0 if compaction_cures(run, error) else retry_delay(error, run.state, run.config.settings.network)
     if delay is None or not is_worth_waiting(run, error, delay):
         run.note(RequestFailed(str(error), *spent))
         if fail_over(run, error):
             return
         _give_up(run, error)
     run.note(RequestRetried(str(error), *spent, error.kind, delay))
-    if cuts:
-        run.note(ContextShrunk(cuts))
 
 
 def retry_delay(error: ProviderError, state: State, network: Network) -> float | None:
@@ -232,7 +228,7 @@ def _give_up(run: Run, error: ProviderError) -> NoReturn:
     attempts = len(run.state.retries) + 1
     advice = _ADVICE.get(error.status or 0, "")
     if error.kind == "overflow":
-        advice = "The conversation does not fit this model. Shorten it, or lower max_result_chars."
+        advice = "The request does not fit this model. Shorten the prompt, system prompt or tools, or lower max_tokens."
     elif error.kind == "transient" and error.retry_after:
         advice = f"The server asks for a wait of {error.retry_after:g} s; see network.retries and max_retry_wait."
     tried = f" after {attempts} attempts" if attempts > 1 else ""

@@ -115,6 +115,7 @@ class Settings(ModelSettings):
     ] = ()
     max_turns: Annotated[int, Field(ge=1, le=100)] | None = DEFAULT_MAX_TURNS
     max_result_chars: Annotated[int, Field(ge=200)] | None = 50_000
+    context_window: Annotated[int, Field(ge=500)] | None = None
     limits: Limits = Field(default_factory=Limits)
     completion: Annotated[Completion, shorthand("mode", Completion)] | None = None
     guardrails: Annotated[tuple[AnyGuardrail, ...], BeforeValidator(_one_or_many)] = ()

@@ -15,6 +15,7 @@ from .._base.errors import ProviderError, SetupError
 from ..types.events import ModelResponded, RequestRetried, RunResumed
 from ..types.messages import Finish, Media, Message, Usage
 from ..types.price import Price
+from ..types.summary import is_summary_run, summaries_in
 from .base import Model, Request
 from .errors import read_failure
 from .prices import Pricing, fixed_pricing
@@ -58,6 +59,7 @@ class Mock(Model):
 
     Every run and every chat starts at the top, so they can overlap; a chat that is given a history skips a reply for
     each one in it. Sub-agents and judges that use the same mock take the next replies. Without a script, it echoes.
+    It answers a request for the summary of a long conversation by itself, so the script needs no reply for that.
     """
 
     name = "mock"
@@ -97,13 +99,18 @@ class Mock(Model):
             return _replies_in(request.messages)
         run_id, place = self._places.get(recorder.shared.conversation, (None, 0))
         if run_id != recorder.root.id:  # It may have been resumed, or given a history.
-            place = max(place, sum(map(_replies_used, recorder.states_served_by(self))))
+            states = [it for it in recorder.states_served_by(self) if it is recorder.root.state or _is_scripted(it)]
+            place = max(place, sum(map(_replies_used, states)))
         self._places[recorder.shared.conversation] = recorder.root.id, place + 1
         return place
 
     async def respond(self, request: Request, reply: Reply) -> None:
         """Give the script's next reply."""
-        turn = await self._turn(request, self._next_place(request))
+        recorder = request.run and request.run.recorder
+        if recorder and recorder.parent and is_summary_run(recorder.id):
+            turn = MockTurn("Mock summary.")
+        else:
+            turn = await self._turn(request, self._next_place(request))
         for kind, text in (("thinking", turn.thinking), ("text", turn.text)):
             draft = reply.open("text" if kind == "text" else "thinking")
             for word in re.findall(r"\s*\S+|\s+", text):
@@ -144,8 +151,13 @@ class Mock(Model):
                 raise SetupError(f"Reply {place + 1} of the mock's script is a {type(other).__name__}, not a reply.")
 
 
+def _is_scripted(child: State) -> bool:
+    return not (child.events and is_summary_run(child.started.run_id))
+
+
 def _replies_in(messages: Sequence[Message]) -> int:
-    return sum(message.provider == "mock" for message in messages)
+    summarised = sum(replaced.replies.get("mock", 0) for replaced in summaries_in(messages))
+    return summarised + sum(message.provider == "mock" for message in messages)
 
 
 def _replies_used(state: State) -> int:

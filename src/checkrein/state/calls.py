@@ -11,11 +11,13 @@ from typing import Any
 import msgspec
 
 from ..types.messages import CallOutcome, Message, ToolCall
+from ..types.summary import summaries_in
 
 
 class CallRecord:
     def __init__(self, history: Sequence[Message]) -> None:
-        self.unknown = {
+        summarised = {call_identity(call): call for it in summaries_in(history) for call in it.unknown_calls}
+        self.unknown = summarised | {
             call_identity(unknown): unknown
             for asked, answered in pairwise(history)
             if answered.role == "tool"

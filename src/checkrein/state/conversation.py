@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from ..types.events import Cut, ToolFinished
+from ..types.events import ContextShrunk, ContextSummarised, Cut, ToolFinished
 from ..types.history import pair_calls
 from ..types.messages import Memo, Message, Text, Thinking, ToolCall, ToolResult
+from ..types.summary import AFTER_SUMMARY, BEFORE_SUMMARY, summary_message
 
 PAGER = "read_cut_result"
 
@@ -19,6 +20,10 @@ class Conversation:
         self.before_prompt = tuple(self.messages)
         self.whole_results: dict[str, str] = {}
         """Results of which the model has seen only the start, by call id."""
+        self.whole_results_before_prompt: dict[str, str] = {}
+        self.sends_since_checkpoint = 0
+        self.may_have_stale_thinking = False
+        """Messages have changed ahead of some thinking, whose signature a provider may therefore refuse."""
         self.open_calls: dict[str, ToolCall] = {}
         numbers = (part.id.removeprefix("call_") for m in self.messages for part in m.content if type(part) is ToolCall)
         self.last_call_number = max(
@@ -27,24 +32,30 @@ class Conversation:
         self.memo: Memo = {}
         self._keep_remarks = True
         self._results: dict[str, ToolResult] = {}
-        self._prompt_at = self._reply_at = len(self.messages)
+        self.prompt_at = self._reply_at = len(self.messages)
         self._withdrawn: dict[int, str | None] = {}
         """Where rejected answers and their feedback are, and the name of the output tool."""
 
     def follow(self, earlier: Conversation) -> int:
         """Go on from a chat's last send, and give how many of its first messages are kept as they were sent."""
-        self.messages[:0] = kept = earlier.history()
-        self.before_prompt = tuple(self.messages)
-        self._prompt_at = self._reply_at = len(self.messages)
-        self.whole_results, self.memo = earlier.whole_results, earlier.memo
-        self.last_call_number = max(self.last_call_number, earlier.last_call_number)
-        changed = (n for n in range(earlier._prompt_at, len(kept)) if kept[n] != earlier.messages[n])
+        self.start_from(kept := earlier.history(), earlier.whole_results, earlier.last_call_number)
+        self.memo, self.sends_since_checkpoint = earlier.memo, earlier.sends_since_checkpoint + 1
+        changed = (n for n in range(earlier.prompt_at, len(kept)) if kept[n] != earlier.messages[n])
         return next(changed, len(kept))
+
+    def start_from(self, messages: Sequence[Message], whole_results: dict[str, str], last_call_number: int) -> None:
+        """Put what earlier sends left ahead of the history."""
+        self.messages[:0] = messages
+        self.before_prompt = tuple(self.messages)
+        self.prompt_at = self._reply_at = len(self.messages)
+        self.whole_results, self.whole_results_before_prompt = dict(whole_results), whole_results
+        self.last_call_number = max(self.last_call_number, last_call_number)
 
     def copy(self) -> Conversation:
         twin = copy.copy(self)
         twin.messages, twin.open_calls = list(self.messages), dict(self.open_calls)
         twin._results, twin._withdrawn = dict(self._results), dict(self._withdrawn)
+        twin.whole_results = dict(self.whole_results)
         return twin
 
     def add_prompt(self, prompt: Message, *, keep_remarks: bool) -> None:
@@ -80,7 +91,38 @@ class Conversation:
         """Keep the last reply, and the feedback on it, out of the history. Its calls of other tools stay."""
         self._withdrawn |= dict.fromkeys(range(self._reply_at, len(self.messages)), finishing_tool)
 
-    def shrink(self, cuts: Sequence[Cut]) -> None:
+    def compact(self, event: ContextShrunk | ContextSummarised, unknown_calls: Sequence[ToolCall]) -> None:
+        if isinstance(event, ContextShrunk):
+            self._shrink(event.cuts)
+            first_changed = min((cut.message for cut in event.cuts), default=len(self.messages))
+        else:
+            self._summarise(event.messages, event.summary, unknown_calls)
+            first_changed = 0
+        # A signature may cover all that precedes its thinking. But some models refuse the results of calls whose
+        # thinking is missing, so the last reply keeps its own until a provider objects.
+        end = len(self.messages) - 2 * (self.messages[-1].role == "tool")
+        self.messages[first_changed:end] = map(_without_thinking, self.messages[first_changed:end])
+        self.may_have_stale_thinking = end < len(self.messages)
+
+    def undo_compaction(self) -> None:
+        """A prompt that never fitted is left out of the history, so the room that was made for it is not needed."""
+        if not any(message.role == "assistant" for message in self.messages[self.prompt_at :]):
+            self.messages[: self.prompt_at] = self.before_prompt
+            self.prompt_at, self._withdrawn = len(self.before_prompt), {}
+            self.whole_results = self.whole_results_before_prompt
+
+    def _summarise(self, end: int, text: str, unknown_calls: Sequence[ToolCall]) -> None:
+        summary = summary_message(text, self.accepted(end), unknown_calls)
+        keeps_prompt = end > self.prompt_at
+        start = [self.messages[self.prompt_at], summary, AFTER_SUMMARY] if keeps_prompt else [BEFORE_SUMMARY, summary]
+        self.messages[:end], shift = start, len(start) - end
+        self.prompt_at = 0 if keeps_prompt else self.prompt_at + shift
+        self._reply_at = max(self._reply_at, end) + shift
+        self._withdrawn = {index + shift: tool for index, tool in self._withdrawn.items() if index >= end}
+        shown = {result.call_id for message in self.messages for result in message.tool_results}
+        self.whole_results = {call_id: whole for call_id, whole in self.whole_results.items() if call_id in shown}
+
+    def _shrink(self, cuts: Sequence[Cut]) -> None:
         for cut in cuts:
             results = self.messages[cut.message].tool_results
             result = results[cut.result]
@@ -98,15 +140,13 @@ class Conversation:
         )
 
     def forget_thinking(self) -> None:
-        self.messages = [
-            replace(message, content=tuple(part for part in message.content if not isinstance(part, Thinking)))
-            for message in self.messages
-        ]
+        self.messages = list(map(_without_thinking, self.messages))
+        self.may_have_stale_thinking = False
 
-    def accepted(self) -> list[Message]:
-        """The messages without rejected answers."""
-        kept = self.messages[: self._prompt_at]
-        for index, message in enumerate(self.messages[self._prompt_at :], self._prompt_at):
+    def accepted(self, end: int | None = None) -> list[Message]:
+        """The messages, or those before `end`, without rejected answers."""
+        kept = self.messages[: self.prompt_at if end is None else min(end, self.prompt_at)]
+        for index, message in enumerate(self.messages[self.prompt_at : end], self.prompt_at):
             if index not in self._withdrawn:
                 # Text beside a call is no answer, so no guardrail has seen it.
                 unchecked = message.tool_calls and not self._keep_remarks
@@ -123,5 +163,9 @@ class Conversation:
     def history(self) -> list[Message]:
         """What a chat goes on from. A prompt that got nowhere is left out: it could spoil every later send."""
         kept = self.accepted()
-        answered = any(message.role == "assistant" for message in kept[self._prompt_at :])
-        return kept if answered else kept[: self._prompt_at]
+        answered = any(message.role == "assistant" for message in kept[self.prompt_at :])
+        return kept if answered else kept[: self.prompt_at]
+
+
+def _without_thinking(message: Message) -> Message:
+    return replace(message, content=tuple(part for part in message.content if not isinstance(part, Thinking)))

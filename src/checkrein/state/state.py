@@ -13,6 +13,7 @@ from ..types.history import INTERRUPTED
 from ..types.messages import Media, Message, ToolCall, ToolResult
 from ..types.result import Result, Wait
 from .calls import CallRecord, call_identity
+from .checkpoint import restore
 from .conversation import Conversation
 from .pending import IN_DOUBT, Waiting
 from .usage import Baseline, Spending
@@ -158,9 +159,8 @@ class State:
                 self._prepare_retry(event)
             case e.LimitReached() | e.RequestFailed():
                 self.stopped_by = event
-            case e.ContextShrunk():
-                self.conversation.shrink(event.cuts)
-                self.baselines = []
+            case e.ContextShrunk() | e.ContextSummarised():
+                self._compact(event)
             case e.AnswerRejected():
                 self._reject(event)
             case e.EndpointObserved():
@@ -265,6 +265,12 @@ class State:
             self.conversation.forget_thinking()
             self.baselines = []
 
+    def _compact(self, event: e.ContextShrunk | e.ContextSummarised) -> None:
+        baseline, before = self.baseline, len(self.conversation.messages)
+        self.conversation.compact(event, list(self.unknown_calls().values()))
+        removed = before - len(self.conversation.messages)
+        self.baselines = [baseline.compacted(event.removed_size, removed)] if baseline and event.removed_size else []
+
     def _reject(self, event: e.AnswerRejected) -> None:
         self.answer_pending, self.results = False, {}
         self.rejections[event.cause] += 1
@@ -285,7 +291,7 @@ class State:
             self.turns -= 1
 
     def follow(self, earlier: State) -> None:
-        """Go on from the chat's send before this one."""
+        """Go on from the chat's send before this one. Whatever this carries, `checkpoint.py` must save too."""
         shared = self.conversation.follow(earlier.closed_conversation())
         self.calls.unknown |= earlier.unknown_calls()
         self.redacted |= earlier.redacted
@@ -308,6 +314,8 @@ class State:
         refused = self.response and self.response.finish == "refusal"
         if self.answer_pending and self.started.holds_answers and not (accepted or refused):
             closed.withdraw_reply(self.started.finishing_tool)
+        if isinstance(self.stopped_by, e.RequestFailed) and self.retries and self.retries[-1].kind == "overflow":
+            closed.undo_compaction()
         return closed
 
     def unknown_calls(self) -> dict[bytes, ToolCall]:
@@ -398,10 +406,13 @@ class State:
 
 def fold(events: Sequence[e.Recorded], earlier: State | None = None, history: Sequence[Message] = ()) -> State:
     """The state after these events. `earlier` is the state of the chat's send before."""
+    checkpoint = None
     if events and isinstance(events[0], e.RunStarted):
-        history = events[0].history
+        history, checkpoint = events[0].history, events[0].checkpoint
     state = State(Conversation(history))
-    if earlier:
+    if checkpoint:
+        restore(state, checkpoint)
+    elif earlier:
         state.follow(earlier)
     for event in events:
         state.apply(event)

@@ -14,6 +14,13 @@ class Baseline(NamedTuple):
     tokens: int
     messages: int
     model: str
+    is_only_a_bound: bool = False
+    """Messages have been compacted since, so `tokens` is more than they now come to."""
+
+    def compacted(self, removed_size: int, removed_messages: int) -> Baseline:
+        """Taking text out adds no tokens, so the report still bounds a request if what replaced it counts as new."""
+        messages = max(self.messages - removed_messages, 0)
+        return self._replace(size=self.size - removed_size, messages=messages, is_only_a_bound=True)
 
 
 class Spending:

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct, field
 
 from .._base.errors import FailureKind
+from .checkpoint import Checkpoint
 from .messages import CallOutcome, Finish, Media, Message, ToolCall, Usage
 
 Status = Literal[
@@ -129,6 +130,8 @@ class RunStarted(Recorded, frozen=True):
     """The agent that a handoff has left the conversation with."""
     checks_prompt: bool = False
     """The agent has input guardrails."""
+    checkpoint: Checkpoint | None = None
+    """What the chat's earlier sends come to. Only some sends have one."""
 
 
 class RunResumed(Recorded, frozen=True):
@@ -395,9 +398,19 @@ class Cut(Struct, frozen=True):
 
 
 class ContextShrunk(Recorded, frozen=True):
-    """The conversation did not fit the model, so tool results in it were cut."""
+    """The conversation grew too long for the model, so tool results in it were cut."""
 
     cuts: tuple[Cut, ...]
+    removed_size: int = 0
+    """What was taken out, measured like `ModelRequested.size`, and likewise only under a cost ceiling."""
+
+
+class ContextSummarised(Recorded, frozen=True):
+    """A summary replaces this many of the conversation's first `messages`. The run's own prompt stays."""
+
+    messages: int
+    summary: str
+    removed_size: int = 0
 
 
 class GuardrailPassed(Recorded, frozen=True):

@@ -8,6 +8,7 @@ import msgspec
 from .._base.errors import SetupError
 from .._base.json_schema import parse_json
 from .messages import UNKNOWN_OUTCOME, HostedStep, Media, Message, Text, Thinking, ToolCall, ToolResult
+from .summary import summaries_in
 
 FORMAT_VERSION = 1
 INTERRUPTED = f"The call was interrupted. {UNKNOWN_OUTCOME}"
@@ -57,6 +58,7 @@ def load_message(data: Mapping[str, Any] | Message, label: str = "The message") 
     for part in message.content:
         if not isinstance(part, _PARTS_BY_ROLE[message.role]):
             raise SetupError(f"{label} has the role {message.role!r}, which cannot hold a {type(part).__name__} part.")
+    list(summaries_in([message]))  # This refuses a summary that is not valid.
     return message
 
 
