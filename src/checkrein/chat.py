@@ -18,11 +18,12 @@ from .loop.config import AgentConfig
 from .loop.loop import execute
 from .loop.on_event import OnEvent
 from .loop.run import Run
-from .state.checkpoint import SENDS_PER_CHECKPOINT, checkpoint_of
+from .state.checkpoint import checkpoint_of
 from .state.state import State, fold
 from .stream import Stream
 from .tools.context import checked_context
 from .tools.nesting import inherited_context
+from .types.checkpoint import SENDS_PER_CHECKPOINT
 from .types.events import OK_STATUSES, Predecessor, RunEnded, RunStarted
 from .types.history import dump_history, load_history, load_message, pair_calls
 from .types.messages import NO_PROMPT, Message, Prompt, Text, user_message
@@ -183,9 +184,9 @@ class Chat[OutputT]:
         run.start = replace(run.start, handed_to=self._last.started.handed_to if self._last else None)
         if self._journal:
             run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))
-            if run.state.conversation.sends_since_checkpoint >= SENDS_PER_CHECKPOINT:
+            if run.state.conversation.sends_until_checkpoint <= 0:
                 run.start = replace(run.start, checkpoint=checkpoint_of(fold([], self._last)))
-                run.state.conversation.sends_since_checkpoint = 0
+                run.state.conversation.sends_until_checkpoint = SENDS_PER_CHECKPOINT
 
     @property
     def _position(self) -> Predecessor | None:

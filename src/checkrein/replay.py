@@ -209,7 +209,9 @@ def _exchanges(events: Sequence[e.Recorded]) -> list[_Exchange]:
         # A failure counts only if it changed the conversation.
         if isinstance(event, e.ModelResponded) or (isinstance(event, e.RequestRetried) and event.kind != "transient"):
             assert state.prepared
-            found.append(_Exchange(state.prepared, tuple(state.conversation.messages), event, state.fallback, compaction))
+            found.append(
+                _Exchange(state.prepared, tuple(state.conversation.messages), event, state.fallback, compaction)
+            )
             compaction = []
         turns = state.turns
         state.apply(event)

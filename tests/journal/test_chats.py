@@ -9,8 +9,9 @@ import pytest
 from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict, SetupError
 from checkrein.journal.database import open_database
 from checkrein.journal.pruning import prune
-from checkrein.state.checkpoint import SENDS_PER_CHECKPOINT, checkpoint_of, restore
+from checkrein.state.checkpoint import checkpoint_of, restore
 from checkrein.state.state import fold
+from checkrein.types.checkpoint import SENDS_PER_CHECKPOINT
 from checkrein.types.events import RemoteContextChanged, SecretRedacted
 from tests.support.journals import sql
 
@@ -161,7 +162,7 @@ async def test_a_checkpoint_holds_all_that_a_send_takes_from_the_one_before():
     followed, restored = fold([], earlier), fold([])
     restore(restored, saved := checkpoint_of(followed))
     assert all(getattr(saved, name) for name in saved.__struct_fields__)
-    followed.conversation.sends_since_checkpoint = 0
+    followed.conversation.sends_until_checkpoint = SENDS_PER_CHECKPOINT
 
     def fields(state):
         return {name: getattr(value, "__dict__", value) for name, value in vars(state).items()}
@@ -172,7 +173,7 @@ async def test_a_checkpoint_holds_all_that_a_send_takes_from_the_one_before():
 async def test_a_chat_that_was_saved_without_checkpoints_gets_one_with_its_next_send(journal, monkeypatch):
     chat = (agent := Agent("mock", journal=journal)).chat(id="c")
     with monkeypatch.context() as patch:
-        patch.setattr("checkrein.chat.SENDS_PER_CHECKPOINT", 1000)
+        patch.setattr("checkrein.chat.checkpoint_of", lambda state: None)
         for number in range(20):
             await chat.send("Old.", run_id=f"old{number}")
     await agent.chat(id="c").send("New.")

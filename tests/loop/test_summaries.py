@@ -294,3 +294,16 @@ async def test_every_send_of_a_compacted_chat_replays(window, server, sqlite_fil
             replayed = await agent.replay(tmp_path / "run.json")
             assert (replayed.messages, replayed.usage) == (result.messages, result.usage)
     assert server.bodies == []
+
+
+async def test_roles_alternate_after_a_send_that_failed_just_after_its_summary():
+    chat = Agent(
+        mock := Mock(
+            [Mock.call("note", text=FILLER * 50), Mock.error(400, "prompt is too long"), Mock.error(401), "Hi."]
+        ),
+        tools=[note],
+    ).chat()
+    with pytest.raises(ProviderError):
+        await chat.send("Go.")
+    assert (await chat.send("Again.")).ok
+    assert [message.role for message in mock.requests[-1].messages] == ["user", "assistant", "user"]

@@ -23,7 +23,9 @@ def write_export(state: State, path: Path) -> None:
     """One file that stands alone: a chat's earlier sends are written out as the history."""
     history, cut = state.conversation.before_prompt, state.conversation.whole_results_before_prompt
     checkpoint = Checkpoint(whole_results=cut) if cut else None  # With these, the model was offered the pager.
-    started = msgspec.structs.replace(cast(RunStarted, state.events[0]), after=None, history=history, checkpoint=checkpoint)
+    started = msgspec.structs.replace(
+        cast(RunStarted, state.events[0]), after=None, history=history, checkpoint=checkpoint
+    )
     started = msgspec.structs.replace(started, origin=started.origin and exported(started.origin, path))
     data = msgspec.json.encode({"version": FORMAT_VERSION, "events": [started, *map(_portable, state.events[1:])]})
     try:

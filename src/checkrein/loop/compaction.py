@@ -50,7 +50,8 @@ def compaction_cures(run: Run, error: ProviderError) -> bool:
 
 def _plan(run: Run, *, must: bool) -> Plan | None:
     conversation = run.state.conversation
-    if size_of([conversation.messages[conversation.prompt_at]]) > _window(run) * _MOST_BYTES_PER_TOKEN:
+    own = conversation.messages[conversation.prompt_at :]
+    if len(own) == 1 and size_of(own) > _window(run) * _MOST_BYTES_PER_TOKEN:
         return None  # The prompt cannot fit even by itself, so a summary would be paid for in vain.
     return plan(conversation, list(run.state.unknown_calls().values()), _room(run), must=must)
 
@@ -83,7 +84,7 @@ def _room(run: Run) -> int:
 
 def _preamble_size(run: Run) -> int:
     tools = [[tool.name, tool.description, tool.schema] for tool in run.tools.offered(run.context).values()]
-    return len(msgspec.json.encode([run.system, tools]))
+    return len(msgspec.json.encode([run.config.system, tools]))
 
 
 def _removed_size(run: Run, event: ContextShrunk | ContextSummarised) -> int:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from .._base.concurrency import call_user_code
 from .._base.errors import ProviderError, SetupError
 from ..types.events import ModelResponded, RequestRetried, RunResumed
-from ..types.messages import Finish, Media, Message, Usage
+from ..types.messages import Finish, Media, Message, Text, ToolResult, Usage
 from ..types.price import Price
 from ..types.summary import is_summary_run, summaries_in
 from .base import Model, Request
@@ -23,6 +23,8 @@ from .reply import Reply
 
 if TYPE_CHECKING:
     from ..state.state import State
+
+_COUNTED = (Text, ToolResult)
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,8 @@ class Mock(Model):
             raise ProviderError(str(error), kind=error.kind, status=error.status, retry_after=error.retry_after)
         for call in turn.calls:
             reply.add_call(call.name, call.arguments)
-        asked = len(request.system or "") + sum(len(message.text) for message in request.messages)
+        said = [len(part.text) for it in request.messages for part in it.content if isinstance(part, _COUNTED)]
+        asked = len(request.system or "") + sum(said)
         written = sum(len(piece) for draft in reply.drafts for piece in draft.pieces)
         usage = turn.usage or Usage(1 + asked // 4, 1 + written // 4)
         cut_off = request.max_tokens is not None and usage.output_tokens > request.max_tokens
@@ -157,7 +160,7 @@ def _is_scripted(child: State) -> bool:
 
 def _replies_in(messages: Sequence[Message]) -> int:
     summarised = sum(replaced.replies.get("mock", 0) for replaced in summaries_in(messages))
-    return summarised + sum(message.provider == "mock" for message in messages)
+    return summarised + [message.provider for message in messages].count("mock")
 
 
 def _replies_used(state: State) -> int:

@@ -13,7 +13,6 @@ from .usage import Baseline
 if TYPE_CHECKING:
     from .state import State
 
-SENDS_PER_CHECKPOINT = 12
 _MESSAGES_PER_LIST = 40  # Even short messages then make a value that is large enough to be stored by its hash.
 _decode = msgspec.json.Decoder(list[Message]).decode
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 
 from ..types.events import Cut
-from ..types.messages import Media, Message, Part, ToolCall, ToolResult
+from ..types.messages import Media, Message, Part, Text, Thinking, ToolCall, ToolResult
 from ..types.summary import AFTER_SUMMARY, summary_message
 from .conversation import Conversation
 
@@ -89,7 +89,9 @@ def _end_of_summary(conversation: Conversation, sizes: Sequence[int], to_keep: f
     """Where the kept messages begin: at a user's message or, within this run, at a reply. Roles then alternate."""
     end, kept = 0, sum(sizes)
     for index, message in enumerate(conversation.messages):
-        if message.role == ("user" if index <= conversation.prompt_at else "assistant"):
+        is_own = index > conversation.prompt_at
+        continues_a_reply = is_own and conversation.messages[index - 1].role == "assistant"
+        if message.role == ("assistant" if is_own else "user") and not continues_a_reply:
             end = index
             if kept <= to_keep:
                 break
@@ -102,9 +104,12 @@ def size_of(messages: Iterable[Message]) -> int:
 
 
 def _size(part: Part) -> int:
-    if isinstance(part, Media):
-        return _MEDIA_SIZE
-    if isinstance(part, ToolCall):
-        return _FRAMING + len(part.name) + len(msgspec.json.encode(part.arguments))
-    media = len(part.media) if isinstance(part, ToolResult) else 0
-    return _FRAMING + len(part.text.encode()) + _MEDIA_SIZE * media
+    match part:
+        case Text() | Thinking():
+            return _FRAMING + len(part.text.encode())
+        case ToolResult():
+            return _FRAMING + len(part.text.encode()) + _MEDIA_SIZE * len(part.media)
+        case ToolCall():
+            return _FRAMING + len(part.name) + len(msgspec.json.encode(part.arguments))
+        case _:
+            return _MEDIA_SIZE if isinstance(part, Media) else len(msgspec.json.encode(part))

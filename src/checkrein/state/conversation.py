@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
+from ..types.checkpoint import SENDS_PER_CHECKPOINT
 from ..types.events import ContextShrunk, ContextSummarised, Cut, ToolFinished
 from ..types.history import pair_calls
 from ..types.messages import Memo, Message, Text, Thinking, ToolCall, ToolResult
@@ -21,7 +22,7 @@ class Conversation:
         self.whole_results: dict[str, str] = {}
         """Results of which the model has seen only the start, by call id."""
         self.whole_results_before_prompt: dict[str, str] = {}
-        self.sends_since_checkpoint = 0
+        self.sends_until_checkpoint = SENDS_PER_CHECKPOINT
         self.may_have_stale_thinking = False
         """Messages have changed ahead of some thinking, whose signature a provider may therefore refuse."""
         self.open_calls: dict[str, ToolCall] = {}
@@ -39,7 +40,7 @@ class Conversation:
     def follow(self, earlier: Conversation) -> int:
         """Go on from a chat's last send, and give how many of its first messages are kept as they were sent."""
         self.start_from(kept := earlier.history(), earlier.whole_results, earlier.last_call_number)
-        self.memo, self.sends_since_checkpoint = earlier.memo, earlier.sends_since_checkpoint + 1
+        self.memo, self.sends_until_checkpoint = earlier.memo, earlier.sends_until_checkpoint - 1
         changed = (n for n in range(earlier.prompt_at, len(kept)) if kept[n] != earlier.messages[n])
         return next(changed, len(kept))
 
@@ -119,6 +120,7 @@ class Conversation:
         self.prompt_at = 0 if keeps_prompt else self.prompt_at + shift
         self._reply_at = max(self._reply_at, end) + shift
         self._withdrawn = {index + shift: tool for index, tool in self._withdrawn.items() if index >= end}
+        self.sends_until_checkpoint = 0  # The last checkpoint holds what has just been replaced.
         shown = {result.call_id for message in self.messages for result in message.tool_results}
         self.whole_results = {call_id: whole for call_id, whole in self.whole_results.items() if call_id in shown}
 
@@ -163,6 +165,8 @@ class Conversation:
     def history(self) -> list[Message]:
         """What a chat goes on from. A prompt that got nowhere is left out: it could spoil every later send."""
         kept = self.accepted()
+        if kept[-1:] == [AFTER_SUMMARY]:  # The next prompt takes its place.
+            kept.pop()
         answered = any(message.role == "assistant" for message in kept[self.prompt_at :])
         return kept if answered else kept[: self.prompt_at]
 

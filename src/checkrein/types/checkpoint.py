@@ -4,6 +4,8 @@ from msgspec import Struct, field
 
 from .messages import ToolCall
 
+SENDS_PER_CHECKPOINT = 12
+
 
 class Checkpoint(Struct, frozen=True, omit_defaults=True):
     """All that a send takes over from the one before it."""
