@@ -63,7 +63,7 @@ def create_app(agent: Agent[str], accounts: Accounts, staff_token: str) -> FastA
 
     @staff.get("/customers/{id}/spend")
     async def spend(id: int):
-        return {"usd": SPEND}
+        return {"usd": await agent.journal.spend(context={"customer": id})}
 
     @staff.delete("/customers/{id}")
     async def erase(id: int):

@@ -307,3 +307,25 @@ async def test_roles_alternate_after_a_send_that_failed_just_after_its_summary()
         await chat.send("Go.")
     assert (await chat.send("Again.")).ok
     assert [message.role for message in mock.requests[-1].messages] == ["user", "assistant", "user"]
+
+
+async def test_a_chat_does_not_outgrow_its_ceiling(server):
+    model = Windowed(server, 10**9, answer=lambda body: {"text": FILLER * 8})
+    chat = agent_on(server, price={"input": 3, "output": 15}, limits={"max_cost_usd": 0.08}, max_tokens=500).chat()
+    results = [await chat.send(f"FACT{number}") for number in range(90)]
+    assert {result.status for result in results} == {"natural_completion"}
+    assert (max(result.cost_usd for result in results) <= 0.08, "FACT0 " in json.dumps(model.answered[-1])) == (
+        True,
+        True,
+    )
+
+
+async def test_a_summary_is_written_by_the_fallback_of_a_model_that_is_down(server):
+    model = Windowed(server, 2000)
+    server.play(lambda body: model(body) if body["model"] == "spare" or not is_down else failure(503, retry_after=0))
+    fallback = {"model": f"{CHAT}/spare", "context_window": 2000}
+    chat, is_down = agent_on(server, context_window=2000, fallbacks=[fallback]).chat(), False
+    for number in range(40):
+        is_down = number > 5
+        assert (await chat.send(f"FACT{number}")).ok
+    assert "SUMMARY FACT0" in json.dumps(model.answered[-1])

@@ -27,7 +27,7 @@ from ..servers.lock import Lock
 from ..servers.toolset import ServerToolset
 from ..tools.toolset import name_tools
 from .handoffs import Handoffs, bound
-from .models import build_judge, build_models
+from .models import build_judge, build_models, with_marked_mock
 from .skills import load_skills, skills_prompt
 from .tool_names import check_tool_names
 from .tools import SortedTools
@@ -106,10 +106,9 @@ def build(
         parts=parts,
     )
     if handoffs.reachable:
-        config = replace(
-            config,
-            team={name: bound(_under(it, gate, lock, name), config) for name, it in handoffs.reachable.items()},
-        )
+        mocks = {own.model: own.model}
+        team = {name: with_marked_mock(_under(it, gate, lock, name), mocks) for name, it in handoffs.reachable.items()}
+        config = replace(config, team={name: bound(agent, config) for name, agent in team.items()})
     for agent in (config, *config.team.values()):
         if (ceiling := agent.settings.limits.max_cost_usd) is not None:
             for helper in agent.with_helpers():

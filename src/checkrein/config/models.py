@@ -24,7 +24,7 @@ from ..types.hosted import Hosted, WebSearch
 # The HTTP stack is slow to load, and the mock needs none of it.
 lazy from ..models.http_model import HttpModel
 
-_OF_THE_MODEL = ("price",)
+_OF_THE_MODEL = ("price", "context_window")
 _OF_THE_ENDPOINT = ("base_url", "api_key", "client", "extra_headers")
 
 
@@ -38,6 +38,8 @@ def build_models(
         secrets.add(fallback.api_key.get_secret_value().strip() if fallback.api_key else None)
         # An agent that is tried on the mock must not fall back on a real model.
         chosen = own if isinstance(own, Mock) and isinstance(fallback.model, str) else fallback.model
+        if isinstance(chosen, Mock) and chosen is not own:
+            chosen = chosen.marked(f"fallback {len(standbys)}")
         try:
             standbys.append(_fallback(chosen, settings, changes, secrets, known))
         except SetupError as error:
@@ -71,6 +73,14 @@ def _standby(model: Model, changes: dict[str, Any], known: Sequence[Standby]) ->
         model.sockets = relatives[0][0].sockets
     health = next((health for other, health in relatives if other.endpoint == model.endpoint), Health())
     return Standby(model, SharedConnection(model.connect), health, changes)
+
+
+def with_marked_mock(agent: AgentConfig, seen: dict[Model, Model]) -> AgentConfig:
+    """An agent that a handoff leads to. `seen` holds what stands for each mock that the conversation already has."""
+    if not isinstance(agent.model, Mock):
+        return agent
+    model = seen.setdefault(agent.model, agent.model.marked(agent.settings.name or ""))
+    return replace(agent, model=model, connection=SharedConnection(model.connect))
 
 
 def _settings_of(fallback: Fallback, own: Model, settings: AgentSettings) -> dict[str, Any]:

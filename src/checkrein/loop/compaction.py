@@ -13,6 +13,8 @@ from .run import Execute, Run
 from .summaries import write_summary
 
 _MOST_BYTES_PER_TOKEN = 8
+_SAMPLE_TOKENS = 100_000
+_SMALLEST_WINDOW = 4000
 
 
 async def make_room(run: Run, execute: Execute) -> None:
@@ -58,7 +60,13 @@ def _plan(run: Run, *, must: bool) -> Plan | None:
 
 def _window(run: Run) -> int:
     config = run.config
-    return config.settings.context_window or (config.pricing.context_window if config.pricing else LARGEST_CONTEXT)
+    window = config.settings.context_window or (config.pricing.context_window if config.pricing else LARGEST_CONTEXT)
+    ceiling = config.settings.limits.max_cost_usd
+    if ceiling and config.pricing and run.state.conversation.before_prompt and not run.state.turns:
+        # Each send of a chat pays for the whole conversation, so one that outgrew its ceiling would never go on.
+        usd, _ = config.pricing.worst_case(_SAMPLE_TOKENS, 0)
+        return min(window, max(_SMALLEST_WINDOW, int(_SAMPLE_TOKENS * ceiling / 2 / usd))) if usd else window
+    return window
 
 
 def _most_tokens(run: Run) -> int:
@@ -84,7 +92,7 @@ def _room(run: Run) -> int:
 
 def _preamble_size(run: Run) -> int:
     tools = [[tool.name, tool.description, tool.schema] for tool in run.tools.offered(run.context).values()]
-    return len(msgspec.json.encode([run.config.system, tools]))
+    return len(msgspec.json.encode([run.system, tools]))
 
 
 def _removed_size(run: Run, event: ContextShrunk | ContextSummarised) -> int:

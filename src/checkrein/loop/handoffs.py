@@ -1,6 +1,7 @@
 """Handoffs: a tool passes the conversation to another agent, which goes on in the same run."""
 
 from functools import partial
+from itertools import takewhile
 from typing import cast
 
 from .._base.errors import SetupError, did_you_mean
@@ -31,9 +32,12 @@ def handoff_tool(agent: str, about: str | None, options: FunctionOptions) -> Too
 
 async def _transfer(agent: str) -> ToolOutput:
     """The loop makes the change once the turn's other calls have finished, under the agent that asked for them."""
-    run = cast(Run, current_call()[0])
-    for result in run.state.results.values():
-        if (tool := run.tools.tools.get(result.name)) and tool.hands_to:
+    recorder, own = current_call()
+    state, tools = recorder.state, cast(Run, recorder).tools.tools
+    # Calls are kept in the order in which they began, so the first to pass its checks is the one that counts.
+    for call in takewhile(lambda call: call.call_id != own.id, state.started_calls.values()):
+        is_of_this_turn = call.call_id in state.results or call.call_id in state.conversation.open_calls
+        if is_of_this_turn and (tool := tools.get(call.name)) and tool.hands_to:
             return ToolOutput(f"The conversation is already going to {tool.hands_to}.", "error")
     return ToolOutput(f"The conversation has passed to {agent}. You are now that agent; go on with the user's request.")
 

@@ -145,10 +145,12 @@ class Run(Recorder):
         return self.state.result(self.output)
 
     def states_served_by(self, model: object) -> Iterator[State]:
-        waiting = [(self.root.config, self.root.state)]
+        waiting = [(self.root.entry, self.root.state)]
         while waiting:
             config, state = waiting.pop()
-            yield from [state] * (config.model is model)
+            agents = (config, *config.team.values())
+            yield from [state] * any(it.model is model for agent in agents for it in agent.on_each_model)
+            config = config.agent_for(state.started) if state.events else config
             waiting += [(_config_of(name, config, state), child) for name, child in state.children.items()]
 
     def _observe(self, event: Recorded) -> None:

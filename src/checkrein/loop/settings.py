@@ -83,6 +83,8 @@ class Fallback(ModelSettings):
     model: str | SkipJsonSchema[InstanceOf[Model]]
     """provider/model."""
     client: SkipJsonSchema[Any] = Field(default=None, repr=False)
+    context_window: Annotated[int, Field(ge=500)] | None = None
+    """The tokens that fit in its context, if it is not listed."""
 
 
 AnyFallback = Annotated[Fallback, BeforeValidator(lambda it: {"model": it} if isinstance(it, str | Model) else it)]

@@ -3,6 +3,7 @@
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -39,7 +40,7 @@ async def write_summary(
 
     What does not fit in `room` is read in pieces, each together with the summary of those before it.
     """
-    rest, summary, config = "\n".join(_transcript(messages)), "", _summariser(run.config, longest)
+    rest, summary, config = "\n".join(_transcript(messages)), "", _summariser(run.agent, longest)
     length = max(room * len(rest) // max(len(rest.encode()), 1), _SHORTEST_PIECE)
     while rest:
         piece, longest = rest[:length], min(longest, length)
@@ -80,6 +81,8 @@ def _summariser(config: AgentConfig, longest: int) -> AgentConfig:
         settings=own,
         model=config.model,
         connection=config.connection,
+        health=config.health,
+        fallbacks=[replace(it, settings={"price": it.settings["price"]}) for it in config.fallbacks],
         secrets=config.secrets,
         output_tool=OutputTool(Completion(mode="natural"), None),
         system=_SYSTEM,

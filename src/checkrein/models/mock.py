@@ -1,6 +1,7 @@
 """A scripted model, for tests and the demo."""
 
 import asyncio
+import copy
 import dataclasses
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -12,7 +13,7 @@ from msgspec.structs import replace
 
 from .._base.concurrency import call_user_code
 from .._base.errors import ProviderError, SetupError
-from ..types.events import ModelResponded, RequestRetried, RunResumed
+from ..types.events import FailedOver, ModelResponded, RequestRetried, RunResumed
 from ..types.messages import Finish, Media, Message, Text, ToolResult, Usage
 from ..types.price import Price
 from ..types.summary import is_summary_run, summaries_in
@@ -70,6 +71,7 @@ class Mock(Model):
         if isinstance(script, str):
             raise SetupError("A mock's script is a list of replies, not one string.")
         self.script = None if script is None else tuple(script)
+        self._mark = "mock"
         self.requests: list[Request] = []
         """What a scripted mock was asked, for tests to inspect."""
         self._places = WeakKeyDictionary[object, tuple[str, int]]()
@@ -96,13 +98,24 @@ class Mock(Model):
         """It counts none for media."""
         return 0
 
+    @property
+    def provider_name(self) -> str:
+        """What its replies are marked with."""
+        return self._mark
+
+    def marked(self, label: str) -> Mock:
+        """For Checkrein's own use: this mock as one of several in a conversation, counting only its own replies."""
+        twin = copy.copy(self)
+        twin._mark, twin._places = f"mock:{label}", WeakKeyDictionary()
+        return twin
+
     def _next_place(self, request: Request) -> int:
         if not (recorder := request.run and request.run.recorder):
-            return _replies_in(request.messages)
+            return _replies_in(request.messages, self._mark)
         run_id, place = self._places.get(recorder.shared.conversation, (None, 0))
         if run_id != recorder.root.id:  # It may have been resumed, or given a history.
             states = [it for it in recorder.states_served_by(self) if it is recorder.root.state or _is_scripted(it)]
-            place = max(place, sum(map(_replies_used, states)))
+            place = max(place, sum(_replies_used(state, self._mark) for state in states))
         self._places[recorder.shared.conversation] = recorder.root.id, place + 1
         return place
 
@@ -158,16 +171,19 @@ def _is_scripted(child: State) -> bool:
     return not (child.events and is_summary_run(child.started.run_id))
 
 
-def _replies_in(messages: Sequence[Message]) -> int:
-    summarised = sum(replaced.replies.get("mock", 0) for replaced in summaries_in(messages))
-    return summarised + [message.provider for message in messages].count("mock")
+def _replies_in(messages: Sequence[Message], mark: str) -> int:
+    summarised = sum(replaced.replies.get(mark, 0) for replaced in summaries_in(messages))
+    return summarised + [message.provider for message in messages].count(mark)
 
 
-def _replies_used(state: State) -> int:
+def _replies_used(state: State, mark: str) -> int:
     """How far a run has got in the script. A failure that it never overcame is played again."""
-    overcome = pending = 0
+    used = failures = 0
     for event in state.events:
-        pending += isinstance(event, RequestRetried)
-        if isinstance(event, ModelResponded | RunResumed):
-            overcome, pending = overcome + pending * isinstance(event, ModelResponded), 0
-    return _replies_in(state.conversation.before_prompt) + state.turns - state.was_cut_by_limit + overcome
+        failures += isinstance(event, RequestRetried)
+        if isinstance(event, ModelResponded) and event.message.provider == mark:
+            used += 1 + failures
+        if isinstance(event, ModelResponded | RunResumed | FailedOver):
+            failures = 0
+    dropped = sum(isinstance(it, ModelResponded) for it in state.events) - state.turns + state.was_cut_by_limit
+    return _replies_in(state.conversation.before_prompt, mark) + max(0, used - dropped)

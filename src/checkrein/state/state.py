@@ -251,7 +251,10 @@ class State:
         self.answer_pending = event.finish not in ("tool_calls", "paused") or finishes
         if self.requested and event.usage.input_tokens:
             size, preamble, messages = self.requested.size, self.requested.preamble, len(self.conversation.messages)
-            self.baselines.append(Baseline(size, preamble, event.usage.total_tokens, messages, self.started.model))
+            # A provider that runs tools counts the prompt again for each pass.
+            is_bound = bool(event.message.hosted_calls)
+            tokens = event.usage.total_tokens
+            self.baselines.append(Baseline(size, preamble, tokens, messages, self.started.model, is_bound))
         if event.finish != "refusal":  # A refusal left in the history draws the same refusal again.
             self.conversation.add_reply(event.message)
 
