@@ -7,6 +7,7 @@ from typing import NamedTuple
 from .._base.concurrency import run_blocking
 from .._base.errors import SetupError
 from .._base.secrets import Secrets
+from ..telemetry.logs import log_event
 from ..types.events import (
     ApprovalDecided,
     CallResolved,
@@ -97,6 +98,7 @@ async def record_decision(
         for depth in range(len(above), 0, -1):
             event = SubAgentEvent("/".join([run_id, *above[:depth]]), event)
         log.add(event)
+    log_event("/".join([run_id, *above]), event.innermost)
     return wait
 
 
