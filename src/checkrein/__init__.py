@@ -31,6 +31,7 @@ lazy from .answer.guardrails import Verdict as Verdict
 lazy from .chat import Chat as Chat
 lazy from .executor.hooks import Hooks as Hooks
 lazy from .journal.journal import Journal as Journal
+lazy from .journal.journal import SavedWait as SavedWait
 lazy from .loop.settings import Limits as Limits
 lazy from .models.base import Model as Model
 lazy from .models.base import Request as Request

@@ -71,6 +71,7 @@ class Recording:
         run.start = msgspec.structs.replace(run.start, history=started.history, handed_to=started.handed_to)
         run.state = fold([], history=started.history)
         run.state.conversation.whole_results |= self.state.conversation.whole_results_before_prompt
+        run.observer.is_replay = True
         run.state.redacted = self.state.redacted  # The recording holds only the marks, so nothing is redacted anew.
         result, now = await execute(run), run.state.ended
         if unasked := sum(len(track.exchanges) for track in self._tracks.values()):

@@ -110,6 +110,21 @@ async def test_a_queued_run_keeps_its_prompt_and_context(old_journal):
     assert agents.paid == [(7, {"customer": 8})]
 
 
+@pytest.mark.parametrize("is_migrated", [False, True])
+async def test_old_runs_are_filtered_summed_and_deleted(is_migrated, old_journal):
+    if is_migrated:
+        await Agent("mock", journal=old_journal).run("Go.")
+    saved, before = Journal(old_journal), version_of(old_journal)
+    assert [run["id"] for run in await saved.runs(context={"customer": 7})] == ["finished", "approval"]
+    assert [run["id"] for run in await saved.runs(context={"customer": 8})] == ["queued"]
+    assert [wait.run_id for wait in await saved.waiting()] == ["approval", "unknown", "question", "answer"]
+    assert await saved.spend() == pytest.approx(0.002)
+    assert (await saved.delete(context={"customer": 7}, dry_run=True), version_of(old_journal)) == (2, before)
+    assert [await saved.delete(context={"customer": n}, compact=False) for n in (7, 8)] == [2, 1]
+    assert (await saved.runs(context={"customer": 7}), await saved.spend()) == ([], pytest.approx(0.002))
+    assert (await agents.chatting(old_journal).chat(id="chat").send("Italy?")).output == "Rome."
+
+
 async def test_a_saved_chat_goes_on(old_journal, sample):
     chat = agents.chatting(old_journal).chat(id="chat")
     assert chat.history == Agent("mock").chat(json.loads((sample / "history.json").read_text())).history

@@ -2,11 +2,12 @@
 
 import asyncio
 import itertools
+from contextlib import suppress
 
 import psycopg
 import pytest
 
-from checkrein import Agent, ChatBusy, JournalError, Mock, MockTurn, RunBusy
+from checkrein import Agent, ChatBusy, Journal, JournalError, Mock, MockTurn, RunBusy
 from checkrein.journal.database import open_database
 from checkrein.journal.postgres import PostgresEngine
 from checkrein.journal.pruning import prune
@@ -71,7 +72,7 @@ async def test_a_run_waits_for_a_server_that_restarts_but_not_for_ever(comes_bac
 
 
 async def test_machines_that_race_for_a_new_journal_a_run_and_a_chat(add, journal):
-    script = Mock([MockTurn(calls=[Mock.call("add", a=1, b=2)], delay=0.3), "3"])
+    script = Mock([MockTurn(calls=[Mock.call("add", a=1, b=2)], delay=0.3), "3"] * 6)  # A late send is a next one.
     agents = [Agent(script, tools=[add], journal=apart(journal, n)) for n in range(6)]
     runs = await asyncio.gather(*(agent.run("Go.", run_id="r") for agent in agents), return_exceptions=True)
     assert (add.calls, all(isinstance(run, RunBusy) or run.ok for run in runs)) == ([(1, 2)], True)
@@ -113,8 +114,31 @@ async def test_a_row_that_someone_keeps_locked_stops_only_its_own_run(add, journ
 async def test_a_role_needs_only_its_own_schema_and_the_programs_tables_are_left_alone(postgres, journal):
     sql(journal, "CREATE ROLE narrow LOGIN PASSWORD 'p'; CREATE SCHEMA checkrein AUTHORIZATION narrow")
     sql(journal, "CREATE TABLE public.runs (mine int)")
-    assert (await Agent("mock", journal=journal.replace(f"agent:{PASSWORD}", "narrow:p")).run("Go.")).ok
+    agent = Agent("mock", journal=journal.replace(f"agent:{PASSWORD}", "narrow:p"))
+    assert ((await agent.run("Go.", run_id="r")).ok, await agent.journal.delete(run_id="r")) == (True, 1)
     assert sql(journal, "SELECT count(*) FROM public.runs") == [(0,)]
+
+
+async def test_a_role_that_may_only_read_finds_runs_that_are_not_indexed_yet(journal):
+    await Agent("mock", journal=journal).run("Go.", run_id="r", context={"customer": 7})
+    sql(journal, "DELETE FROM contexts; UPDATE runs SET is_indexed = FALSE")
+    sql(journal, "CREATE ROLE dashboard LOGIN PASSWORD 'p' IN ROLE pg_read_all_data")
+    saved = Journal(journal.replace(f"agent:{PASSWORD}", "dashboard:p"))
+    assert [run["id"] for run in await saved.runs(context={"customer": 7})] == ["r"]
+
+
+async def test_a_send_that_races_with_the_deletion_of_its_chat_is_never_left_without_those_before_it(journal):
+    agent, eraser = Agent("mock", journal=journal), Journal(apart(journal, 2))
+    async with agent, eraser.connected():
+        for n in range(10):
+            await (chat := await agent.open_chat(f"c{n}")).send("One.")
+            sending = asyncio.create_task(chat.send("Two."))
+            await asyncio.sleep(n / 1000)
+            with suppress(RunBusy):
+                await eraser.delete(chat=chat.id, compact=False)
+            with suppress(ChatBusy):
+                await sending
+        assert all([await eraser.state(run["id"]) for run in await eraser.runs()])
 
 
 @pytest.mark.parametrize(
@@ -158,3 +182,4 @@ async def test_machines_share_a_journal_through_pgbouncer_in_transaction_mode(ad
         assert ([await agents[0].resume(it.run_id) for it in results], len(add.calls)) == (results, 32)
         async with open_database(agents[0].journal.address) as database:
             assert await prune(database, 0, unfinished=False) == 32
+        await agents[0].journal.compact()

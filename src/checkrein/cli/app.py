@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from .._base.errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerError, SetupError
+lazy from . import audit
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -44,6 +45,9 @@ LoginSource = Annotated[str, typer.Argument(metavar="FILE|URL", help="An agent f
 ServerName = Annotated[str | None, typer.Argument(metavar="SERVER", help="Needed only if the file has several.")]
 Context = Annotated[
     str | None, typer.Option(metavar="JSON", help='Whom the run is for, such as {"customer": 7}; tools read it.')
+]
+ContextFilter = Annotated[
+    str | None, typer.Option(metavar="JSON", help='Only runs whose context has these values, such as {"customer": 7}.')
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -215,6 +219,7 @@ def runs(
     journal: Journal = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many to list.")] = 20,
     status: Annotated[str | None, typer.Option(help="Only these, such as paused or interrupted.")] = None,
+    context: ContextFilter = None,
     as_json: AsJson = False,
     prune: Annotated[
         float | None, typer.Option(min=0, metavar="DAYS", help="Delete finished runs older than this.")
@@ -224,12 +229,44 @@ def runs(
     """List saved runs, newest first, or delete old ones."""
     from .audit import list_runs, prune_runs
 
-    if unfinished if prune is None else status or as_json:
-        raise SetupError("--unfinished goes with --prune; --status and --json do not.")
+    if unfinished if prune is None else status or as_json or context is not None:
+        raise SetupError("--unfinished goes with --prune; --context, --status and --json do not.")
     if prune is None:
-        list_runs(journal, limit, status, as_json=as_json)
+        list_runs(journal, limit, status, context, as_json=as_json)
     else:
         prune_runs(journal, prune, unfinished=unfinished)
+
+
+@app.command()
+def waiting(journal: Journal = None, context: ContextFilter = None, as_json: AsJson = False) -> None:
+    """List what paused runs wait for."""
+    audit.list_waits(journal, context, as_json=as_json)
+
+
+@app.command()
+def spend(journal: Journal = None, context: ContextFilter = None, as_json: AsJson = False) -> None:
+    """Sum what saved runs have cost."""
+    audit.show_spend(journal, context, as_json=as_json)
+
+
+@app.command()
+def delete(
+    run_id: Annotated[str | None, typer.Argument(metavar="ID", help="One run, and later sends of its chat.")] = None,
+    context: ContextFilter = None,
+    chat: Annotated[str | None, typer.Option(metavar="ID", help="Every send of this chat.")] = None,
+    journal: Journal = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
+    compact: Annotated[bool, typer.Option(help="Rewrite the files, so that no byte is left.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Erase a run, a chat or a customer from the journal."""
+    raise typer.Exit(audit.delete_runs(journal, context, chat, run_id, confirmed=yes, compact=compact, as_json=as_json))
+
+
+@app.command()
+def compact(journal: Journal = None) -> None:
+    """Rewrite the journal's files without what was deleted."""
+    audit.compact(journal)
 
 
 @app.command()
@@ -241,8 +278,6 @@ def show(
     verify: Annotated[bool, typer.Option("--verify", help="Check the hash chain; exit 1 if it is broken.")] = False,
 ) -> None:
     """Show a saved run's timeline."""
-    from . import audit
-
     if as_json + html + verify > 1:
         raise SetupError("Give only one of --json, --html and --verify.")
     if verify:

@@ -1,27 +1,48 @@
-"""`checkrein runs` and `checkrein show`."""
+"""The commands that read or erase a journal: `runs`, `waiting`, `spend`, `show`, `delete` and `compact`."""
 
 import json
 import sys
+from collections.abc import Callable
 from datetime import datetime
+from functools import partial
+from itertools import groupby
+from typing import Any
 
 import msgspec
 
 from .._base.concurrency import run_blocking
-from .._base.errors import NoJournal
+from .._base.errors import NoJournal, SetupError
+from .._base.terminal import has_terminal
 from .._base.text import escape_controls, json_for_stdout
+from ..journal.journal import Journal, SavedWait
 from .journals import chosen_journal, journal_option
 from .page import page
 from .timeline import rows_of
 from .view import brief, describe_waits, dollars
+lazy from .loading import parse_context
 
 
-def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bool) -> None:
+def _read[T](given: str | None, read: Callable[[Journal], T], nothing: T) -> T:
+    """The default journal may not exist yet. One that is named must."""
     try:
-        runs = chosen_journal(journal).runs_sync(status=status, limit=most)
+        return read(chosen_journal(given))
     except NoJournal:
-        if journal:
+        if given:
             raise
-        runs = []
+        return nothing
+
+
+def _filter(context: str | None) -> dict[str, Any] | None:
+    return None if context is None else parse_context(context)  # Its module is slow to load.
+
+
+def _print_json(value: Any) -> None:
+    print(json_for_stdout(msgspec.json.encode(value).decode()))
+
+
+def list_runs(journal: str | None, most: int, status: str | None, context: str | None, *, as_json: bool) -> None:
+    wanted = _filter(context)
+    runs: list[dict[str, Any]] = _read(journal, lambda it: it.runs_sync(status=status, context=wanted, limit=most), [])
     if as_json:
         print(json_for_stdout(json.dumps(runs)))
         return
@@ -45,6 +66,68 @@ def list_runs(journal: str | None, most: int, status: str | None, *, as_json: bo
     print(escape_controls("\n".join("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in table)))
 
 
+def list_waits(journal: str | None, context: str | None, *, as_json: bool) -> None:
+    waits: list[SavedWait] = _read(journal, lambda it: it.waiting_sync(context=_filter(context)), [])
+    if as_json:
+        _print_json(waits)
+        return
+    options = journal_option(chosen_journal(journal))
+    blocks = [
+        f"Run {run_id}\n{describe_waits(list(its_waits), run_id, options)}"
+        for run_id, its_waits in groupby(waits, lambda wait: wait.run_id)
+    ]
+    print(escape_controls("\n\n".join(blocks)) or "Nothing is waiting.", file=sys.stdout if blocks else sys.stderr)
+
+
+def show_spend(journal: str | None, context: str | None, *, as_json: bool) -> None:
+    wanted = _filter(context)
+    runs: list[dict[str, Any]] = _read(journal, lambda it: it.runs_sync(context=wanted), [])
+    usd = _read(journal, lambda it: it.spend_sync(context=wanted), 0.0)
+    unpriced = sum(run["cost_usd"] is None and bool(run["turns"]) for run in runs)
+    if as_json:
+        _print_json({"cost_usd": usd, "runs": len(runs), "unpriced_runs": unpriced})
+        return
+    print(dollars(usd))
+    if unpriced:
+        print(f"This leaves out replies that have no price, in {unpriced:,} of {len(runs):,} runs.", file=sys.stderr)
+
+
+def delete_runs(
+    journal: str | None,
+    context: str | None,
+    chat: str | None,
+    run_id: str | None,
+    *,
+    confirmed: bool,
+    compact: bool,
+    as_json: bool,
+) -> int:
+    wanted = _filter(context)
+    if [context, chat, run_id].count(None) != 2 or not (wanted or chat or run_id):
+        raise SetupError("Say what to delete with exactly one of ID, --chat and --context, and do not leave it empty.")
+    saved = chosen_journal(journal)
+    delete = partial(saved.delete_sync, context=wanted, chat=chat, run_id=run_id)
+    if not confirmed:
+        count = delete(dry_run=True)
+        what = escape_controls(f"{count:,} run{'s' * (count != 1)} from {saved.address}")
+        if not has_terminal():
+            raise SetupError(f"This would delete {what}. To go ahead, pass --yes.")
+        print(f"Delete {what} for good? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            print("Nothing was deleted.", file=sys.stderr)
+            return 1
+    count = delete(compact=compact)
+    if as_json:
+        _print_json({"deleted": count})
+    else:
+        print(f"Runs deleted: {count:,}.", file=sys.stderr)
+    return 0
+
+
+def compact(journal: str | None) -> None:
+    chosen_journal(journal).compact_sync()
+
+
 def prune_runs(journal: str | None, days: float, *, unfinished: bool) -> None:
     print(f"Runs deleted: {chosen_journal(journal).prune_sync(days, unfinished=unfinished):,}.", file=sys.stderr)
 
@@ -66,7 +149,7 @@ def show(run_id: str, journal: str | None, form: str) -> None:
     waits = state.waits() if state else []
     if form == "json":
         more = {"usage": state and state.spending.usage, "broken": problem, "waiting_for": waits, "events": events}
-        print(json_for_stdout(msgspec.json.encode({"run_id": run_id, **about, **more}).decode()))
+        _print_json({"run_id": run_id, **about, **more})
         return
     spent = f"{about['turns']} turns · {about['tokens']:,} tokens · {dollars(about['cost_usd'])}"
     lines = [f"{about['status']} · {about['model']} · {_when(about['created'])} · {spent}"]

@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from .._base.concurrency import run_blocking
+from ..telemetry.logs import repeats_an_event
 from ..types.result import Result
 from .view import PlainView
 
@@ -22,7 +23,8 @@ class _LogLines(logging.Handler):
         self._view = view
 
     def emit(self, record: logging.LogRecord) -> None:
-        if record.name == _log.name:  # A child logger carries the model's `log` calls, which are not errors.
+        # A child logger carries the model's `log` calls, which are not errors.
+        if record.name == _log.name and not repeats_an_event(record):
             self._view.line(self.format(record), "red")
 
 

@@ -217,7 +217,8 @@ class Executor:
             self._acting.add(call.id)
         try:
             async with asyncio.timeout(tool.timeout), (scope := Scope(self._run, call)):
-                output = await prepared()
+                with self._recorder.observer.calling(call.id):
+                    output = await prepared()
                 if output.outcome == "error" and scope.had_effects:  # Calling it again would repeat them.
                     output = ToolOutput(f"{output.text} {UNKNOWN_OUTCOME}", "unknown")
                 return await self._rewritten_by_hooks(call, output)

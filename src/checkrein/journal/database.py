@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from .._base.errors import CheckreinError, JournalError
 from .address import Address
-from .engine import Engine, Sql
+from .engine import Engine, Sql, StillRead
 
 PATIENCE = 30.0
 """How long a job waits for a journal that is locked, or whose server has gone away."""
@@ -27,6 +27,8 @@ class _Job(NamedTuple):
     done: concurrent.futures.Future[Any]
     since: float
     patience: float
+    alone: bool = False
+    """It shares its transaction with no other job."""
 
 
 class Database:
@@ -56,8 +58,15 @@ class Database:
         """
         return self._submit(work, writes=True, patience=waits * PATIENCE)
 
-    def _submit[T](self, work: Callable[[Sql], T], *, writes: bool, patience: float) -> asyncio.Future[T]:
-        job = _Job(work, writes, concurrent.futures.Future(), time.monotonic(), patience)
+    async def compact(self) -> None:
+        """Take deleted rows out of the database's files. Other jobs have their turn between the steps."""
+        for step in self._engine.compaction():
+            await self._submit(lambda _: step(), writes=True, patience=PATIENCE, alone=True)  # noqa: B023
+
+    def _submit[T](
+        self, work: Callable[[Sql], T], *, writes: bool, patience: float, alone: bool = False
+    ) -> asyncio.Future[T]:
+        job = _Job(work, writes, concurrent.futures.Future(), time.monotonic(), patience, alone)
         if _open.get(self.address) is self:
             self._jobs.put(job)
         else:
@@ -77,7 +86,8 @@ class Database:
             if period is None or now - renewed >= period:
                 renewed, renewals = now, list(self.renewals.values())
                 jobs += [_Job(work, True, concurrent.futures.Future(), now, period or 0) for _, work in renewals]
-            for batch in ([job for job in jobs if job.writes], [job for job in jobs if not job.writes]):
+            writing = [job for job in jobs if job.writes and not job.alone]
+            for batch in (writing, [job for job in jobs if not job.writes], *([job] for job in jobs if job.alone)):
                 while batch:
                     with self._engine_in_use:
                         batch = self._transact(batch)
@@ -116,7 +126,7 @@ class Database:
         return []
 
     def _recover(self, error: Exception, jobs: list[_Job], at_fault: list[_Job]) -> list[_Job]:
-        may_pass, now = self._engine.recover(error), time.monotonic()
+        may_pass, now = self._engine.recover(error) or isinstance(error, StillRead), time.monotonic()
         for job in at_fault:
             if may_pass and now - job.since < job.patience:
                 self._postponed.append(job)

@@ -1,6 +1,6 @@
 """What the store needs of a database, and the tables that it keeps there."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from .._base.errors import JournalError, NoJournal
@@ -29,10 +29,28 @@ _MIGRATIONS = (
     (
         "ALTER TABLE runs ADD cancelled_lease TEXT",  # The holder of this lease has been asked to stop.
         "ALTER TABLE runs ADD cancel_is_recorded BOOLEAN NOT NULL DEFAULT FALSE",
+        # The rest is the index, which `index.py` describes.
+        "ALTER TABLE runs ADD is_indexed BOOLEAN NOT NULL DEFAULT FALSE",
+        "ALTER TABLE runs ADD started_at DOUBLE PRECISION",
+        "ALTER TABLE runs ADD reported_usd DOUBLE PRECISION NOT NULL DEFAULT 0",
+        "CREATE INDEX runs_to_index ON runs (created) WHERE NOT is_indexed",
+        """CREATE TABLE contexts (
+            run TEXT NOT NULL, path TEXT NOT NULL, pair TEXT NOT NULL, PRIMARY KEY (run, path, pair))""",
+        "CREATE INDEX contexts_by_pair ON contexts (pair)",
+        """CREATE TABLE copies (
+            run TEXT NOT NULL, path TEXT NOT NULL, inner_id TEXT NOT NULL, started_at DOUBLE PRECISION,
+            reported_usd DOUBLE PRECISION NOT NULL, PRIMARY KEY (run, path))""",
+        "CREATE INDEX copies_by_inner_id ON copies (inner_id)",
     ),
 )
 """What each format version adds. Only a writer migrates, so readers must do without the later columns."""
 FORMAT_VERSION = len(_MIGRATIONS)
+INDEXED_FROM = 2
+"""The first format version that has the index."""
+
+
+class StillRead(Exception):
+    """Another connection can still see deleted rows, so they cannot be wiped yet. The job is tried again."""
 
 
 class Sql(Protocol):
@@ -40,6 +58,8 @@ class Sql(Protocol):
 
     now: float
     """When it began, by the one clock that every holder of a lease shares."""
+    version: int
+    """The format version of the tables."""
 
     def execute(self, query: str, values: Sequence[Any] | Mapping[str, Any] = (), /) -> Any:
         """Takes `?` or `:name` for values, and a last `FOR UPDATE`. Gives a cursor over rows by column name."""
@@ -55,6 +75,9 @@ class Engine(Sql, Protocol):
         """Before its first write, this brings the tables up to date. It waits only a moment for a lock."""
 
     def close(self) -> None: ...
+
+    def compaction(self) -> Sequence[Callable[[], object]]:
+        """The steps that take deleted rows out of the files. Each gets a writing transaction of its own."""
 
     def recover(self, error: Exception) -> bool:
         """Roll back, and say whether the same transaction might work on another try."""

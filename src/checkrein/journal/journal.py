@@ -1,22 +1,26 @@
 """The `Journal` interface: saved runs, for the loop and for users. No SQL gets past it."""
 
+import logging
 import os
 import sys
-from collections.abc import AsyncIterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from msgspec.structs import asdict
+
 from .._base.concurrency import in_thread, run_blocking
-from .._base.errors import SetupError, did_you_mean
+from .._base.errors import JournalError, SetupError, did_you_mean
 from .._base.secrets import Secrets
 from ..models.providers import environment_secrets
 from ..state.recorder import RunLog
 from ..state.state import State
+from ..tools.context import checked_context
 from ..types.events import Origin, Predecessor, Recorded, RunStarted, Status
 from ..types.result import Wait
-from . import pruning, reads, writes
+from . import deletion, pruning, reads, writes
 from .address import Address, journal_address
 from .database import open_database, read, write
 from .decisions import Deciding, PersonsDecision, record_decision
@@ -25,8 +29,23 @@ from .export import write_export
 from .lease import hold_run, until_cancelled
 from .loading import load, load_state
 from .queue import RunQueue
+from .reads import DamagedRun
+from .search import Search
 
 STATUSES = (*get_args(Status), "queued", "running", "interrupted", "cleared")
+
+type Filter = Mapping[str, Any] | None
+"""Keys and values that a run's context must have."""
+
+_log = logging.getLogger("checkrein")
+
+
+class SavedWait(Wait, frozen=True, kw_only=True):
+    """A `Wait` as `Journal.waiting` lists it, with the run that it holds up."""
+
+    run_id: str
+    chat: str | None
+    context: dict[str, Any]
 
 
 class OpenedRun(NamedTuple):
@@ -89,17 +108,124 @@ class Journal(Deciding):
         """Keep the connection open for a block, in place of opening it for each call."""
         return open_database(self.address, create=create)
 
-    async def runs(self, *, status: str | None = None, limit: int | None = None) -> list[dict[str, Any]]:
-        """A summary of each run, newest first: its `id`, `status`, `prompt`, `turns`, `cost_usd` and more."""
+    async def runs(
+        self, *, status: str | None = None, context: Filter = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
+        """A summary of each run, newest first: its `id`, `status`, `prompt`, `turns`, `cost_usd` and more.
+
+        `context` keeps the runs whose context has those keys with those values.
+        """
         if status and (status := status.lower()) not in STATUSES:
             raise SetupError(f"There is no status {status!r}.{did_you_mean(status, STATUSES)}")
-        return await read(
-            self.address, partial(reads.recent, most=sys.maxsize if limit is None else limit, status=status)
-        )
+        most = sys.maxsize if limit is None else limit
+        if wanted := _checked_filter(context):
+            return await self._search(lambda db: reads.recent(db, most, status, Search(db).matching(wanted)))
+        return await read(self.address, partial(reads.recent, most=most, status=status))
 
-    def runs_sync(self, *, status: str | None = None, limit: int | None = None) -> list[dict[str, Any]]:
+    def runs_sync(
+        self, *, status: str | None = None, context: Filter = None, limit: int | None = None
+    ) -> list[dict[str, Any]]:
         """`runs`, for blocking code."""
-        return run_blocking(self.runs(status=status, limit=limit))
+        return run_blocking(self.runs(status=status, context=context, limit=limit))
+
+    async def waiting(self, *, context: Filter = None) -> list[SavedWait]:
+        """All that paused runs wait for and nobody has decided yet, oldest run first."""
+        waits = []
+        async with open_database(self.address, create=False) as database:
+            for run in reversed(await self.runs(status="paused", context=context)):
+                try:
+                    state = await load(database, run["id"])
+                except SetupError:  # It has just been deleted.
+                    continue
+                except DamagedRun as error:  # Nobody can answer it, and it must not hide the others.
+                    _log.warning("%s", error)
+                    continue
+                about = {"run_id": run["id"], "chat": run["chat"], "context": state.started.context}
+                waits += [SavedWait(**asdict(wait), **about) for wait in state.waits() if state.awaits_person]
+        return waits
+
+    def waiting_sync(self, *, context: Filter = None) -> list[SavedWait]:
+        """`waiting`, for blocking code."""
+        return run_blocking(self.waiting(context=context))
+
+    async def spend(self, *, context: Filter = None) -> float:
+        """What the runs have cost so far, in dollars. A reply that has no price adds nothing."""
+        wanted = _checked_filter(context)
+        return await self._search(lambda db: Search(db).spend(wanted))
+
+    def spend_sync(self, *, context: Filter = None) -> float:
+        """`spend`, for blocking code."""
+        return run_blocking(self.spend(context=context))
+
+    async def _search[T](self, work: Callable[[Sql], T]) -> T:
+        async with open_database(self.address, create=False) as database:
+            with suppress(JournalError):  # Without the right to write, the search reads the old runs' events.
+                await pruning.index_old_runs(database)
+            return await database.read(work)
+
+    async def delete(
+        self,
+        *,
+        context: Filter = None,
+        chat: str | None = None,
+        run_id: str | None = None,
+        compact: bool = True,
+        dry_run: bool = False,
+    ) -> int:
+        """Erase the runs of a `context`, the sends of a `chat`, or one run, and give how many runs went.
+
+        With a run go the later sends of its chat, the runs that its tools started, and any run whose tool started it.
+        If one of them is in progress, this raises `RunBusy` and deletes nothing.
+
+        Args:
+            compact: Also `compact()`, so that no byte is left in the database's files.
+            dry_run: Only count the runs.
+        """
+        selection = deletion.Selection(_checked_filter(context), chat, run_id)
+        given = [value for value in (context, chat, run_id) if value is not None]
+        if len(given) != 1 or not (selection.context or (isinstance(given[0], str) and given[0])):
+            raise SetupError(
+                "Say what to delete with exactly one of context, chat and run_id, and do not leave it empty: "
+                'delete(context={"customer": 7}).'
+            )
+        if dry_run:
+            return await self._search(partial(deletion.count, selection=selection))
+        async with open_database(self.address, create=False) as database:
+            await database.write(lambda _: None)  # Only a writer brings the format up to date.
+            await pruning.index_old_runs(database)
+            count = await database.write(partial(deletion.mark, selection=selection))
+            await pruning.erase_marked(database)
+            if compact:
+                await self.compact()
+        return count
+
+    def delete_sync(
+        self,
+        *,
+        context: Filter = None,
+        chat: str | None = None,
+        run_id: str | None = None,
+        compact: bool = True,
+        dry_run: bool = False,
+    ) -> int:
+        """`delete`, for blocking code."""
+        return run_blocking(self.delete(context=context, chat=chat, run_id=run_id, compact=compact, dry_run=dry_run))
+
+    async def compact(self) -> None:
+        """Rewrite the database's files, so that they keep no byte of any deleted run. Live runs wait meanwhile."""
+        async with open_database(self.address, create=False) as database:
+            await pruning.erase_marked(database)
+            try:
+                await database.compact()
+            except JournalError as error:
+                raise JournalError(
+                    f"Deleted runs are gone, but their bytes may still be in the files. {error} "
+                    "To finish, call compact() or run `checkrein compact`."
+                ) from None
+
+    def compact_sync(self) -> None:
+        """`compact`, for blocking code."""
+        run_blocking(self.compact())
 
     async def events(self, run_id: str) -> list[Recorded]:
         """Every event of a run. Raises `JournalError` if its hash chain is broken."""
@@ -189,3 +315,10 @@ class Journal(Deciding):
     async def clear_chat(self, chat: str) -> None:
         """For chats: let the id start a new conversation. The old sends stay on the record."""
         await write(self.address, partial(writes.clear_chat, chat=chat), create=True)
+
+
+def _checked_filter(context: Filter) -> dict[str, Any]:
+    """As a run's context is saved, so that a UUID or a date finds the runs that were given it."""
+    if not isinstance(context, Mapping | None):
+        raise SetupError(f'context must be a dict, such as {{"customer": 7}}, and not {type(context).__name__}.')
+    return checked_context(context, Secrets())

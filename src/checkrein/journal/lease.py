@@ -140,7 +140,7 @@ async def _claim(database: Database, claim: Callable[[Sql], writes.Lease | None]
 
 
 def _summarise(state: State) -> dict[str, Any]:
-    """The columns that `runs` lists without reading any event."""
+    """The columns that `runs` and `spend` use without reading any event."""
     started, ended = state.started, state.ended
     return {
         "status": ended.status if ended else "running",
@@ -150,6 +150,8 @@ def _summarise(state: State) -> dict[str, Any]:
         "turns": state.turns,
         "tokens": state.spending.usage.total_tokens,
         "cost_usd": state.spending.cost_usd,
+        "started_at": started.at,
+        "reported_usd": state.spending.reported_usd,
     }
 
 

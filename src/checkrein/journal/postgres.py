@@ -2,13 +2,14 @@
 
 import contextlib
 import re
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 from .._base.errors import JournalError, first_line, needs_extra
 from .._base.secrets import Secrets
 from .address import Postgres
-from .engine import FORMAT_VERSION, checked_version, migration_from
+from .engine import FORMAT_VERSION, StillRead, checked_version, migration_from
 
 with needs_extra("A PostgreSQL journal"):
     import psycopg
@@ -33,13 +34,29 @@ _PASSING = (
     errors.ForeignKeyViolation,
     errors.ReadOnlySqlTransaction,
 )
+# Each table, with the columns whose values the planner's statistics must forget. The others hold hashes and numbers.
+_SAMPLED = {
+    "runs": {"id": "TEXT", "prompt": "TEXT", "chat": "TEXT", "submitted": "BYTEA"},
+    "events": {"run": "TEXT", "body": "TEXT"},
+    "blobs": {"data": "BYTEA"},
+    "blob_uses": {"run": "TEXT"},
+    "contexts": {"run": "TEXT", "pair": "TEXT"},
+    "copies": {"run": "TEXT", "inner_id": "TEXT"},
+}
+# Whatever may still need rows that were deleted before a given transaction. This session's own snapshot stands for the
+# writers of other databases.
+_OLDER_SNAPSHOTS = """SELECT 1 FROM (
+        SELECT backend_xmin FROM pg_stat_activity
+        WHERE coalesce(datname = current_database(), TRUE) AND backend_type IS DISTINCT FROM 'autovacuum worker'
+        UNION ALL SELECT xmin FROM pg_replication_slots
+    ) AS snapshots WHERE age(backend_xmin) > age(?::text::xid8::xid)"""
 
 
 class PostgresEngine:
     def __init__(self, address: Postgres) -> None:
         self._address = address
         self._connection: psycopg.Connection[DictRow] | None = None
-        self._version = 0
+        self.version = 0
         self._has_worked = False
         self.now = 0.0
 
@@ -50,8 +67,8 @@ class PostgresEngine:
             # A prepared statement would stay in a session that a pooler hands to someone else.
             options["prepare_threshold"] = None
             self._connection = psycopg.connect(**options, autocommit=True, row_factory=dict_row)
-            self._version = self._saved_version(creates=creates)
-        if self._version < (FORMAT_VERSION if writes else 1):
+            self.version = self._saved_version(creates=creates)
+        if self.version < (FORMAT_VERSION if writes else 1):
             self._migrate(self._connection)
         (clock,) = self._connection.execute(_BEGIN_WRITING if writes else _BEGIN_READING).set_result(-1)
         self.now, self._has_worked = clock["now"], True
@@ -65,13 +82,50 @@ class PostgresEngine:
 
     def close(self) -> None:
         if connection := self._connection:
-            self._connection, self._version = None, 0
+            self._connection, self.version = None, 0
             connection.close()
+
+    def compaction(self) -> Sequence[Callable[[], object]]:
+        """A plain VACUUM frees a dead row's space but leaves its bytes, so each table is written anew."""
+        deleted_before: list[str] = []
+        return [
+            *(partial(self._sample_afresh, table) for table in _SAMPLED),
+            lambda: deleted_before.append(self.execute("SELECT pg_current_xact_id()::text").fetchall()[0].popitem()[1]),
+            lambda: self._refuse_older_snapshots(deleted_before[0]),
+            *(partial(self._rewrite, table) for table in _SAMPLED),
+            self._rewrite_statistics,
+        ]
+
+    def _lock_whole(self, table: str) -> None:
+        self.execute("SET LOCAL lock_timeout = '1500ms'")  # Autovacuum gives way only after a second.
+        self.execute(f"LOCK TABLE {table}")
+
+    def _sample_afresh(self, table: str) -> None:
+        """Setting a column's type drops its statistics, which ANALYZE alone would keep if the table is now empty."""
+        self._lock_whole(table)
+        changes = ", ".join(f"ALTER {column} TYPE {kind}" for column, kind in _SAMPLED[table].items())
+        self.execute(f"ALTER TABLE {table} {changes}")
+        self.execute(f"ANALYZE {table}")
+
+    def _refuse_older_snapshots(self, transaction: str) -> None:
+        if self.execute(_OLDER_SNAPSHOTS, [transaction]).fetchall():
+            raise StillRead("an older transaction or a standby can still see the deleted rows")
+
+    def _rewrite(self, table: str) -> None:
+        """CLUSTER does what VACUUM FULL does, but within a transaction, where the wait for its lock can be limited."""
+        self._lock_whole(table)
+        self.execute(f"CLUSTER {table} USING {table}_pkey")
+        self.execute(f"ALTER TABLE {table} SET WITHOUT CLUSTER")
+
+    def _rewrite_statistics(self) -> None:
+        """The server skips this unless the role owns the database."""
+        for statement in ("COMMIT", "VACUUM FULL pg_catalog.pg_statistic", "BEGIN"):
+            self.execute(statement)
 
     def recover(self, error: Exception) -> bool:
         """A server that never answered is more likely misnamed than restarting, so that is reported at once."""
         lost = isinstance(error, psycopg.Error) and (not self._connection or self._connection.closed)
-        if isinstance(error, errors.LockNotAvailable) and self._connection and self._version:
+        if isinstance(error, errors.LockNotAvailable) and self._connection and self.version:
             with contextlib.suppress(psycopg.Error):
                 self._connection.execute("ROLLBACK")
                 return True
@@ -115,7 +169,7 @@ class PostgresEngine:
             ]
         for statement in (*statements, f"UPDATE format SET version = {FORMAT_VERSION}", "COMMIT"):
             self.execute(statement)
-        self._version = FORMAT_VERSION
+        self.version = FORMAT_VERSION
 
 
 @lru_cache(maxsize=512)

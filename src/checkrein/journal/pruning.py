@@ -1,4 +1,4 @@
-"""Deletes old runs in short transactions, so that live runs can write in between.
+"""Deletes and indexes old runs in short transactions, so that live runs can write in between.
 
 A run, or a whole chat, is first marked as pruned, which hides it at once. What is marked is then erased a little at a
 time, by this prune or, if it is interrupted, by the next.
@@ -10,15 +10,16 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from . import index
 from .database import Database
-from .engine import Sql
+from .engine import INDEXED_FROM, Sql
 from .reads import PRUNED, is_held, places
 from .writes import erase
 
 _MARKED_AT_ONCE = 500
 _ERASED_AT_ONCE = 10
 _TURN = 0.05
-"""Seconds of erasing in one transaction."""
+"""Seconds of work in one transaction."""
 _PAUSE = 0.03
 """Longer than SQLite sleeps between a waiting writer's tries."""
 _COLUMNS = "id, chat, status, is_final, updated, holder, held_until"
@@ -39,7 +40,7 @@ class _Rule:
 async def prune(database: Database, age: float, *, unfinished: bool) -> int:
     """Delete runs older than `age` seconds, and give their number. A chat goes whole or not at all."""
     rule = _Rule(await database.read(lambda db: db.now) - age, unfinished)
-    deleted, last = await _erase_marked(database), ""
+    deleted, last = await erase_marked(database), ""
     chats_seen: set[str] = set()
     while old := await database.read(partial(_old_runs, before=rule.before, after=last)):
         last = old[-1]["id"]
@@ -50,11 +51,12 @@ async def prune(database: Database, age: float, *, unfinished: bool) -> int:
         while chats:
             await asyncio.sleep(_PAUSE)
             chats = await database.write(partial(_mark_chats, rule=rule, chats=chats))
-        deleted += await _erase_marked(database)
+        deleted += await erase_marked(database)
     return deleted
 
 
-async def _erase_marked(database: Database) -> int:
+async def erase_marked(database: Database) -> int:
+    """Erase every run that is marked, and give their number."""
     deleted, more = 0, True
     while more:
         count, more = await database.write(_erase_some)
@@ -98,3 +100,18 @@ def _erase_some(db: Sql) -> tuple[int, bool]:
         if time.monotonic() > stop:
             return count, True
     return count, False
+
+
+async def index_old_runs(database: Database) -> None:
+    """Index the runs that format 1 saved. A journal that is still in that format is left as it is."""
+    while await database.read(lambda db: db.version >= INDEXED_FROM and index.missing(db, " LIMIT 1")):
+        await database.write(_index_some)
+        await asyncio.sleep(_PAUSE)
+
+
+def _index_some(db: Sql) -> None:
+    stop = time.monotonic() + _TURN
+    for run_id in index.missing(db, f" LIMIT {_MARKED_AT_ONCE} FOR UPDATE"):
+        index.rebuild(db, run_id)
+        if time.monotonic() > stop:
+            return

@@ -15,7 +15,7 @@ from ..state.state import State, fold
 from ..tools.context import checked_context
 from ..types.events import CANCELLED, Recorded, RunEnded, RunStarted
 from ..types.messages import Prompt, user_message
-from . import codec
+from . import codec, index
 from .address import Address
 from .database import open_database, read, write
 from .engine import Sql
@@ -128,6 +128,7 @@ def _submit(db: Sql, run_id: str, start: RunStarted | None, to: Assignment) -> S
             {"id": run_id, "now": db.now, "prompt": codec.excerpt(start), "start": msgspec.json.encode(start)}
             | to._asdict(),
         )
+        index.rebuild(db, run_id)
         return Submitted(to, 0, was_cancelled)
     if run["agent"] not in (None, to.agent):
         raise conflict(run_id, "agent")
@@ -163,6 +164,7 @@ def _redact(db: Sql, run_id: str, secrets: Secrets, model: str) -> None:
         start = replace(start, prompt=secrets.scrub(start.prompt), context=context, agent=agent)
         update = "UPDATE runs SET submitted = ?, prompt = ?, model = ? WHERE id = ?"
         db.execute(update, (msgspec.json.encode(start), codec.excerpt(start), model, run_id))
+        index.rebuild(db, run_id)
 
 
 def _refuse(db: Sql, run_id: str) -> None:

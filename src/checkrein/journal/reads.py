@@ -1,9 +1,9 @@
 """Reading the journal, in SQL that both databases speak. Each function runs inside a transaction."""
 
 import re
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Sized
 from functools import cache, partial
-from itertools import groupby, islice
+from itertools import batched, groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -19,8 +19,13 @@ LONGEST_ID = 200
 PRUNED = "pruned"
 """The status of a run that counts as deleted, though its rows have yet to be erased."""
 _SENDS_AT_ONCE = 12  # A chat has a checkpoint this often.
+_VALUES_AT_ONCE = 500
 _SUMMARY = ("id", "status", "created", "updated", "model", "prompt", "turns", "tokens", "cost_usd", "chat", "agent")
 _COLUMNS = ", ".join([*_SUMMARY, "is_final, events, last_hash, holder, lease, held_until, task_queue"])
+
+
+class DamagedRun(JournalError):
+    """A run's hash chain is broken."""
 
 
 class Record(NamedTuple):
@@ -31,7 +36,7 @@ class Record(NamedTuple):
     def whole(self, run_id: str) -> list[Recorded]:
         """The events. A broken chain is refused: a lost event could mean a repeated effect."""
         if self.broken:
-            raise JournalError(f"The record of the run {run_id!r} is damaged. {self.broken}")
+            raise DamagedRun(f"The record of the run {run_id!r} is damaged. {self.broken}")
         return self.events
 
 
@@ -110,6 +115,12 @@ def places(values: Sized) -> str:
     return ", ".join("?" * len(values))
 
 
+def each_of(db: Sql, query: str, values: Iterable[str]) -> list[Any]:
+    """The rows of a query whose `IN ({})` takes any number of values."""
+    parts = batched(values, _VALUES_AT_ONCE, strict=False)
+    return [row for some in parts for row in db.execute(query.format(places(some)), some).fetchall()]
+
+
 def _blob(db: Sql, name: str) -> Any:
     found = db.execute("SELECT data FROM blobs WHERE hash = ?", (name,)).fetchone()
     return found and found["data"]
@@ -150,15 +161,20 @@ def summary(db: Sql, run_id: str) -> dict[str, Any]:
     return _summarised(db, run) | {"last_hash": run["last_hash"]}
 
 
-def recent(db: Sql, most: int, status: str | None) -> list[dict[str, Any]]:
+def recent(db: Sql, most: int, status: str | None, among: Collection[str] | None = None) -> list[dict[str, Any]]:
     """Newest first."""
-    told_apart_here = status in ("running", "interrupted")
-    rows = db.execute(
-        f"SELECT {_COLUMNS} FROM runs WHERE status {'=' if status else '<>'} :status ORDER BY created DESC, rowid DESC"
-        + " LIMIT :most" * (not told_apart_here),
-        {"status": "running" if told_apart_here else status or PRUNED, "most": most},
-    )
-    found: Iterator[dict[str, Any]] = (_summarised(db, row) for row in rows.fetchall())
+    if among is None:
+        told_apart_here = status in ("running", "interrupted")
+        rows = db.execute(
+            f"SELECT {_COLUMNS} FROM runs WHERE status {'=' if status else '<>'} :status"
+            + " ORDER BY created DESC, rowid DESC"
+            + " LIMIT :most" * (not told_apart_here),
+            {"status": "running" if told_apart_here else status or PRUNED, "most": most},
+        ).fetchall()
+    else:
+        query = f"SELECT {_COLUMNS}, rowid AS position FROM runs WHERE status <> '{PRUNED}' AND id IN ({{}})"
+        rows = sorted(each_of(db, query, among), key=itemgetter("created", "position"), reverse=True)
+    found: Iterator[dict[str, Any]] = (_summarised(db, row) for row in rows)
     return list(islice((run for run in found if status in (None, run["status"])), most))
 
 

@@ -4,10 +4,12 @@ import contextlib
 import os
 import sqlite3
 import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from .engine import FORMAT_VERSION, checked_version, migration_from
+from .engine import FORMAT_VERSION, StillRead, checked_version, migration_from
 
 _LOCK_WAIT = 0.1  # The transaction is then tried again, and readers have their turn in between.
 _APPLICATION_ID = 0x43686B72  # "Chkr"
@@ -17,15 +19,15 @@ class SQLiteEngine:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._connection: sqlite3.Connection | None = None
-        self._version = 0
+        self.version = 0
         self.now = 0.0
 
     def begin(self, *, writes: bool, creates: bool) -> None:
         if not self._connection:
-            self._connection, self._version = _connect(self._path, creates=creates)
-        if self._version < (FORMAT_VERSION if writes else 1):
+            self._connection, self.version = _connect(self._path, creates=creates)
+        if self.version < (FORMAT_VERSION if writes else 1):
             _migrate(self._connection, self._path)
-            self._version = FORMAT_VERSION
+            self.version = FORMAT_VERSION
         self.execute("BEGIN IMMEDIATE" if writes else "BEGIN")
         self.now = time.time()
 
@@ -43,6 +45,25 @@ class SQLiteEngine:
                 # `close` rolls back only once the last cursor is gone, and an error may hold one.
                 connection.rollback()
                 connection.close()
+
+    def compaction(self) -> Sequence[Callable[[], object]]:
+        # `secure_delete` misses the stale copies of rows that balancing a tree leaves in the unused parts of pages.
+        return [self._drop_samples, partial(self._between_transactions, "VACUUM"), self._empty_log]
+
+    def _drop_samples(self) -> None:
+        """If somebody has run ANALYZE on the file, its statistics hold ids."""
+        if self.execute("SELECT 1 FROM sqlite_master WHERE name = 'sqlite_stat4'").fetchall():
+            self.execute("DELETE FROM sqlite_stat4")
+
+    def _empty_log(self) -> None:
+        if self._between_transactions("PRAGMA wal_checkpoint(TRUNCATE)")[0]["busy"]:
+            raise StillRead("another connection is still reading from its write-ahead log")
+
+    def _between_transactions(self, statement: str) -> list[Any]:
+        self.execute("COMMIT")
+        rows = self.execute(statement).fetchall()
+        self.execute("BEGIN")
+        return rows
 
     def recover(self, error: Exception) -> bool:
         is_busy = getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from .._base.errors import ChatBusy, RunBusy, RunConflict
 from ..types.events import CANCELLED, Predecessor, Recorded, RunEnded, RunStarted
-from . import codec
+from . import codec, index
 from .engine import Sql
 from .holder import is_dead, this_process
 from .reads import PRUNED, checked_id, find, is_held, last_of_chat, places, row_of
@@ -47,7 +47,8 @@ def claim(db: Sql, wanted: Lease, start: RunStarted | None, *, spares_lapsed: bo
         if run:
             db.execute("DELETE FROM runs WHERE id = ?", (run_id,))
         db.execute(
-            "INSERT INTO runs (id, created, updated, chat, holder, lease, held_until) VALUES (?, ?, ?, ?, ?, ?, ?)",
+            """INSERT INTO runs (id, created, updated, chat, holder, lease, held_until, is_indexed)
+            VALUES (?, ?, ?, ?, ?, ?, ?, TRUE)""",
             (run_id, db.now, db.now, start.chat, this_process(), wanted.token, db.now + wanted.seconds),
         )
         return wanted
@@ -106,7 +107,10 @@ def append(db: Sql, lease: Lease, events: Sequence[Recorded], summary: dict[str,
         _insert(db, "events", rows)
         _insert(db, "blobs", sorted(blobs.items()), " ON CONFLICT DO NOTHING")
         _insert(db, "blob_uses", [(lease.run_id, name) for name in blobs], " ON CONFLICT DO NOTHING")
-    elif not ((run := find(db, lease.run_id)) and (run["lease"], run["last_hash"]) == (lease.token, last_hash)):
+        index.add(db, lease.run_id, index.entry_of(lease.run_id, events))
+    elif not (run := find(db, lease.run_id)) or run["status"] == PRUNED:
+        raise RunBusy(f"The run {lease.run_id!r} was deleted after its lease ran out, so it has stopped.")
+    elif (run["lease"], run["last_hash"]) != (lease.token, last_hash):
         raise RunBusy(f"Another process has taken over the run {lease.run_id!r}, so this one has stopped.")
     return moved
 
@@ -169,14 +173,19 @@ def clear_chat(db: Sql, chat: str) -> None:
     """Its sends stay on the record, and together, but under another name."""
     _last_of_idle_chat(db, chat)
     db.execute("UPDATE runs SET status = 'cleared' WHERE chat = ? AND NOT is_final", (chat,))
-    db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{chat[:150]} (cleared {uuid.uuid4().hex[:8]})", chat))
+    db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{cleared_prefix(chat)}{uuid.uuid4().hex[:8]})", chat))
+
+
+def cleared_prefix(chat: str) -> str:
+    """How the names start that a chat's sends are given when it is cleared."""
+    return f"{chat[:150]} (cleared "
 
 
 def erase(db: Sql, ids: Sequence[str]) -> None:
     """Delete these runs, and the large values that no other run uses."""
     used = db.execute(f"SELECT DISTINCT hash FROM blob_uses WHERE run IN ({places(ids)})", ids).fetchall()
-    for table, column in (("events", "run"), ("blob_uses", "run"), ("runs", "id")):
-        db.execute(f"DELETE FROM {table} WHERE {column} IN ({places(ids)})", ids)
+    for table in ("events", "blob_uses", "contexts", "copies", "runs"):
+        db.execute(f"DELETE FROM {table} WHERE {'id' if table == 'runs' else 'run'} IN ({places(ids)})", ids)
     unused = "NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.hash = blobs.hash)"
     for first in range(0, len(used), _ROWS_AT_ONCE):
         some = [row["hash"] for row in used[first : first + _ROWS_AT_ONCE]]

@@ -81,7 +81,8 @@ async def execute(run: Run) -> Result[Any]:
                     if (ended := run.state.ended) and not ended.resumable:
                         run.output = saved_output(run.state, run.config.output_tool)
                     else:
-                        await _run_to_an_end(run, clean_up)
+                        with run.observed():
+                            await _run_to_an_end(run, clean_up)
                         for hook in run.entry.hooks.get("after_run", ()):
                             await hook(run.context, run.result())
     except CheckreinError as error:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 from .._base.concurrency import setting
@@ -15,11 +15,10 @@ from ..state.state import State
 from ..tools.context import RunContext, checked_context, current_run
 from ..tools.nesting import Scope
 from ..tools.toolset import ToolRegistry
-from ..types.events import Recorded, RequestPrepared, RunEnded, RunResumed, RunStarted, Status
+from ..types.events import Recorded, RequestPrepared, RunEnded, RunStarted, Status
 from ..types.messages import Media, Message, Prompt, user_message
 from ..types.result import Result
 from .config import AgentConfig
-from .tracing import Spans, is_traced
 
 
 class Run(Recorder):
@@ -69,7 +68,6 @@ class Run(Recorder):
         self.suspend: asyncio.Event | None = parent.suspend if parent else None
         """Once it is set, the run stops between two steps, for another process to go on."""
         self.last_prepared: RequestPrepared | None = None
-        self.spans: Spans | None = None
         self.output: Any = None
         self.is_abandoned = False
         """Its stream's reader has gone, and it is being cancelled."""
@@ -153,15 +151,16 @@ class Run(Recorder):
             config = config.agent_for(state.started) if state.events else config
             waiting += [(_config_of(name, config, state), child) for name, child in state.children.items()]
 
+    def observed(self) -> AbstractContextManager[None]:
+        """Around the run's steps, for its spans and metrics."""
+        started, settings = self.state.started if self.state.events else self.start, self.config.settings
+        return self.observer.running(started, settings.name, trace_content=settings.trace_content)
+
     def _observe(self, event: Recorded) -> None:
-        if isinstance(event, RunStarted | RunResumed) and is_traced():
-            above = self.parent.spans if self.parent else None
-            parent = above.calls.get(self.id.rpartition("/")[2], above.span) if above else None
-            started = event if isinstance(event, RunStarted) else self.state.started
-            content = self.config.settings.trace_content or bool(above and above.has_content)
-            self.spans = Spans(started, content=content, parent=parent)
-        elif self.spans:
-            self.spans.see(event)
+        self.observer.see(event, self.config.model.name, self._is_tool)
+
+    def _is_tool(self, name: str) -> bool:
+        return hasattr(self, "tools") and name in self.tools.tools
 
 
 def _config_of(child_id: str, config: AgentConfig, parent: State) -> AgentConfig:

@@ -12,6 +12,7 @@ from .._base.cancellation import Grace
 from .._base.concurrency import is_blocked
 from .._base.errors import SetupError
 from .._base.secrets import Secrets, holds_mark
+from ..telemetry.observer import Observer
 from ..types.events import (
     EndpointObserved,
     Event,
@@ -111,6 +112,7 @@ class Recorder:
         self.shared: Shared = parent.shared if parent else Shared()
         self.state: State = parent.state.child(run_id) if parent else State()
         self.deadline: asyncio.Timeout | None = None
+        self.observer: Observer = Observer(run_id, self.secrets, parent.observer if parent else None)
         self.audience: Listener | None = None
         """This run's own `on_event`. The listener in `shared` reads the root run's stream."""
 

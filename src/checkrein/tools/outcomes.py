@@ -11,6 +11,7 @@ from operator import attrgetter
 
 from .._base.errors import ToolError
 from ..preflight.causes import causes_of
+from ..telemetry.spans import record_tool_exception
 from ..types.messages import UNKNOWN_OUTCOME
 from ..types.tools import ToolOutput
 
@@ -42,6 +43,7 @@ _WHILE_CONNECTING = re.compile(r"failed to connect|connection failed|connection 
 
 def failure(name: str, error: BaseException) -> ToolOutput:
     """The result of a call in which the tool `name` raised."""
+    record_tool_exception(error)
     if isinstance(error, ToolError):
         said = str(error)
     else:  # Its text may hold what the model must not see, such as another customer's row.
