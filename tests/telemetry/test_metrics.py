@@ -52,5 +52,5 @@ async def test_each_request_is_measured_once_and_a_replay_is_not(points, sqlite_
 async def test_tokens_count_for_the_fallback_that_answered(points, server):
     server.play(failure(503))
     await agent_on(server, fallbacks=["mock"], network={"retries": 0}).run("Go.")
-    assert [it.attributes["gen_ai.provider.name"] for it in points(SECONDS)] == ["ollama", "mock"]
+    assert [it.attributes["gen_ai.provider.name"] for it in points(SECONDS)] == ["openai-compatible", "mock"]
     assert {it.attributes["gen_ai.request.model"] for it in points(TOKENS)} == {"mock"}
