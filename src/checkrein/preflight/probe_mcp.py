@@ -52,6 +52,10 @@ async def _discover(probe: Probe) -> bool:
     params = {"_meta": {f"io.modelcontextprotocol/{name}": value for name, value in meta.items()}}
     headers = {**_ACCEPT, "mcp-protocol-version": STATELESS_REVISION, "mcp-method": "server/discover"}
     answer = await probe.call(probe.target.url, "server/discover", params, headers)
+    offered = answer.part("error").get("data")
+    if isinstance(offered, dict) and STATELESS_REVISION in str(offered.get("supported")):
+        # It refused the revision and yet lists it, as a server may in mid-deploy. The protocol says to ask again.
+        answer = await probe.call(probe.target.url, "server/discover", params, headers)
     if answer.status == 429 or probe.retry_after:  # A bare 5xx may only be an old server's way to refuse the method.
         probe.note_miss("protocol_handshake", answer, "")
         return True
