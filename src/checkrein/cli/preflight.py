@@ -22,12 +22,15 @@ def probe(
     keys: Path | None,
     settings: dict[str, Any],
     *,
+    proxy: str | None = None,
+    ca: Path | None = None,
     strict: bool,
     as_json: bool,
 ) -> int:
     if any(":" not in header for header in headers):
         raise SetupError("Write a header as 'Name: value'.")
     common: dict[str, Any] = {"url": url, "headers": dict(header.split(":", 1) for header in headers)}
+    common |= {"proxy": proxy, "ca": ca}
     if protocol not in (None, "mcp", "a2a") or (keys and protocol == "mcp"):
         raise SetupError("--protocol is mcp or a2a, and --trusted-keys is for a2a.")
     described = {"mcp": MCP(None, **common), "a2a": A2A(trusted_keys=keys or (), **common)}  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ from .cards import CardRefused, Interface, choose_interface, interfaces, narrow_
 from .checks import CHECK_NAMES, Check
 from .observation import Observation
 from .policy import Decision, PreflightPolicy, Reason
+from .route import Route
 from .screening import EndpointRefused, screen_endpoint
 from .target import Target
 
@@ -43,6 +44,7 @@ __all__ = [
     "PreflightClient",
     "PreflightPolicy",
     "Reason",
+    "Route",
     "Target",
     "choose_interface",
     "interfaces",

@@ -6,10 +6,11 @@ from urllib.parse import quote, urlsplit
 
 from .bounds import request_bounds
 from .checks import Check, named
-from .http import NETWORK_ERRORS, bounded_client, describe, direct_transport, media_type
+from .http import NETWORK_ERRORS, bounded_client, describe, media_type, transport_for
 from .observation import Observation, ObservationStatus
 from .outages import HttpFailure, delay_after
 from .report import Unusable, read_report
+from .route import DIRECT, Route
 from .screening import is_loopback, screen_endpoint
 from .target import Target
 from .urls import origin_of, without_secrets
@@ -40,14 +41,14 @@ class PreflightClient:
 
     async def observe(self, target: Target | str) -> Observation:
         """One request. Any failure after the screening becomes the observation's status."""
-        endpoint = target if isinstance(target, str) else target.url
+        endpoint, route = (target, DIRECT) if isinstance(target, str) else (target.url, target.route)
         url = self.request_url(endpoint)
         started, body = datetime.now(UTC), bytearray()
         checks: tuple[Check, ...] = ()
         status: ObservationStatus = "observed"
         problem, conclusive, retry_after = "", True, None
         try:
-            await self._fetch(url, body)
+            await self._fetch(url, route, body)
             checks = read_report(bytes(body), endpoint)
             conclusive = "endpoint_reachable" not in named(checks, "failed")
         except Unusable as error:
@@ -56,7 +57,7 @@ class PreflightClient:
             status, problem = "unavailable", f"the Guild answered HTTP {error.status}"
             retry_after = error.retry_after
         except NETWORK_ERRORS as error:
-            status, problem = "unavailable", f"asking the Guild failed: {describe(error)}"
+            status, problem = "unavailable", f"asking the Guild failed: {describe(error, route)}"
             conclusive = not isinstance(error, TimeoutError)
             retry_after = delay_after(error)
         return Observation(
@@ -72,12 +73,13 @@ class PreflightClient:
             retry_after=retry_after,
             checks=checks,
             raw_body=bytes(body),
+            proxy=route.proxy and without_secrets(route.proxy),
         )
 
-    async def _fetch(self, url: str, body: bytearray) -> None:
+    async def _fetch(self, url: str, route: Route, body: bytearray) -> None:
         """Fills `body` as it goes, so that a broken reply leaves its prefix."""
         async with (
-            bounded_client(direct_transport(), self.max_bytes) as client,
+            bounded_client(transport_for(route), self.max_bytes) as client,
             asyncio.timeout(self.timeout_seconds),
             client.stream("GET", url) as response,
         ):

@@ -1,4 +1,4 @@
-"""The HTTP client of an observation: bounded in bytes, with no redirects, retries or proxies."""
+"""The HTTP client of an observation: bounded in bytes, with no redirects or retries, and no proxy but the route's."""
 
 import functools
 import os
@@ -10,7 +10,8 @@ from urllib.request import getproxies
 import httpx2
 
 from .causes import causes_of
-from .outages import HttpFailure, delay_after
+from .outages import HttpFailure, delay_after, proxy_status
+from .route import DIRECT, Route
 from .urls import without_secrets
 
 MOST_LINES = 500_000  # Tiny events would take minutes to add up to the limit in bytes.
@@ -31,13 +32,14 @@ def never_sent(error: BaseException | None) -> bool:
     """Whether a failed call is sure to have had no effect."""
     if isinstance(error, HttpFailure):  # A gateway may have passed the call on before it failed, or gave up waiting.
         return error.status < 500 and error.status not in (408, 499)
-    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | Refused | Redirected
+    harmless = httpx2.ConnectError | httpx2.ConnectTimeout | httpx2.ProxyError | Refused | Redirected
     return error is not None and (isinstance(error, harmless) or never_sent(error.__cause__))
 
 
 def may_pass(error: BaseException) -> bool:
     """Whether a request met an outage or a refused login."""
-    return delay_after(error) is not None or any(isinstance(it, Refused | Redirected) for it in causes_of(error))
+    refusal = Refused | Redirected | httpx2.ProxyError
+    return delay_after(error) is not None or any(isinstance(it, refusal) for it in causes_of(error))
 
 
 class Refused(httpx2.RequestError):
@@ -60,8 +62,12 @@ def socket_share() -> int | None:
     return files // 4 if (files := most_open_files()) else None
 
 
-def direct_transport(tls: ssl.SSLContext | None = None) -> httpx2.AsyncHTTPTransport:
-    return httpx2.AsyncHTTPTransport(verify=tls or tls_context(), limits=httpx2.Limits(max_connections=socket_share()))
+def transport_for(route: Route = DIRECT, tls: ssl.SSLContext | None = None) -> httpx2.AsyncHTTPTransport:
+    """`tls` is for a route that has no `ca`."""
+    tls, proxy = route.tls or tls or tls_context(), None
+    if route.proxy:
+        proxy = httpx2.Proxy(route.proxy, ssl_context=tls if httpx2.URL(route.proxy).scheme == "https" else None)
+    return httpx2.AsyncHTTPTransport(verify=tls, proxy=proxy, limits=httpx2.Limits(max_connections=socket_share()))
 
 
 def bounded_client(transport: httpx2.AsyncBaseTransport, max_bytes: int) -> httpx2.AsyncClient:
@@ -86,15 +92,18 @@ def redirect_of(response: httpx2.Response) -> str:
         return "an address that is not valid"
 
 
-def describe(error: BaseException) -> str:
+def describe(error: BaseException, route: Route = DIRECT) -> str:
     """A network error in our own words. Its own message may quote the server."""
+    if status := proxy_status(error):
+        return f"the proxy answered HTTP {status}" + "; check the user and password in `proxy`" * (status == 407)
+    unused = " (no proxy is used unless `proxy` is set)" * ("https" in getproxies())
     known: dict[type[BaseException], str] = {
         TooLarge: "the reply is larger than max_bytes",
         TimeoutError: "no complete reply came within timeout_seconds; raise that if the server is only slow",
-        ssl.SSLCertVerificationError: "its TLS certificate is not trusted for this host name",
+        ssl.SSLCertVerificationError: "its TLS certificate is not trusted for this host name; a private CA needs `ca`",
         ssl.SSLError: "the TLS connection failed",
-        socket.gaierror: "its host name does not resolve",
-        httpx2.ConnectError: "no connection could be made" + " (no proxy is used)" * ("https" in getproxies()),
+        socket.gaierror: f"{'the proxy' if route.proxy else 'its host'} name does not resolve",
+        httpx2.ConnectError: "no connection could be made" + (" through the proxy" if route.proxy else unused),
     }
     causes = causes_of(error)
     matches = (words for kind, words in known.items() if any(isinstance(cause, kind) for cause in causes))

@@ -9,9 +9,9 @@ import httpx2
 
 from .bounds import request_bounds
 from .checks import Check, named, verdict_of
-from .http import NETWORK_ERRORS, Refused, bounded_client, describe, direct_transport
+from .http import NETWORK_ERRORS, Refused, bounded_client, describe, transport_for
 from .observation import Observation
-from .outages import delay_after
+from .outages import delay_after, proxy_status
 from .pinning import SelfPinningTransport
 from .probe import Probe
 from .probe_a2a import probe_a2a, read_card
@@ -34,8 +34,9 @@ class LocalProber:
 
     async def observe(self, target: Target) -> Observation:
         started, problem = datetime.now(UTC), ""
-        transport = SelfPinningTransport(target.url, transport=direct_transport(self._tls))
-        async with bounded_client(transport, self.max_bytes) as client:
+        proxy, transport = target.route.proxy, transport_for(target.route, self._tls)
+        pinning = None if proxy else SelfPinningTransport(target.url, transport=transport)  # A proxy picks the address.
+        async with bounded_client(pinning or transport, self.max_bytes) as client:
             probe = Probe(target, client)
             try:
                 await self._shake_hands(probe)
@@ -58,7 +59,8 @@ class LocalProber:
             redirect=probe.redirect,
             checks=checks,
             raw_body=b"" if problem else _report(checks),
-            address=transport.address,
+            address=pinning.address if pinning else None,
+            proxy=proxy and without_secrets(proxy),
             interface_url=probe.interface_url,
             card_json=None if probe.card is None else json.dumps(probe.card),
         )
@@ -83,11 +85,11 @@ class LocalProber:
         except NETWORK_ERRORS as error:
             if (delay := delay_after(error)) is not None:
                 probe.retry_after = probe.retry_after or delay
-            probe.conclusive &= delay is None and not isinstance(error, TimeoutError)
+            probe.conclusive &= delay is None and not (isinstance(error, TimeoutError) or proxy_status(error))
             if probe.checks["endpoint_reachable"].status == "unknown":
-                probe.note("endpoint_reachable", "failed", describe(error))
+                probe.note("endpoint_reachable", "failed", describe(error, target.route))
             else:
-                probe.note("protocol_handshake", "unknown", describe(error))
+                probe.note("protocol_handshake", "unknown", describe(error, target.route))
 
     async def _examine(self, probe: Probe) -> None:
         await (probe_mcp if probe.target.protocol == "mcp" else probe_a2a)(probe)

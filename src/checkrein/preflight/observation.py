@@ -45,7 +45,9 @@ class Observation:
     raw_body: bytes = field(default=b"", repr=False)
     """The report as it arrived. If the status is `unavailable`, it may be only a prefix."""
     address: str | None = None
-    """The IP address that a local probe reached."""
+    """The IP address that a local probe reached. Calls are pinned to it; with None, they are not pinned."""
+    proxy: str | None = None
+    """The proxy that was used, without its credentials. It chose the address, so `address` is None."""
     interface_url: str | None = field(default=None, repr=False)
     """The A2A interface that a local probe approved."""
     card_json: str | None = field(default=None, repr=False)

@@ -1,5 +1,6 @@
 """Telling a failure that may pass from one that will not, and how long the server asks us to wait."""
 
+import re
 import ssl
 
 import httpx2
@@ -27,11 +28,19 @@ def delay_asked_by(response: httpx2.Response) -> float | None:
     return retry_after(response.headers) or 0.0
 
 
+def proxy_status(error: BaseException) -> int | None:
+    """The status with which a proxy refused to open a tunnel. httpx2 keeps it only in the message."""
+    refusals = (re.match(r"\d{3}", str(it)) for it in causes_of(error) if isinstance(it, httpx2.ProxyError))
+    return next((int(found[0]) for found in refusals if found), None)
+
+
 def delay_after(error: BaseException) -> float | None:
     """As `delay_asked_by`, for the error of a request."""
     causes = causes_of(error)
     if any(isinstance(cause, ssl.SSLCertVerificationError) for cause in causes):
         return None
+    if status := proxy_status(error):
+        return delay_asked_by(httpx2.Response(status))
     first = next((cause for cause in causes if isinstance(cause, httpx2.RequestError)), None)
     if isinstance(first, HttpFailure):
         return first.retry_after

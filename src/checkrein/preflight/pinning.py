@@ -2,7 +2,7 @@
 
 import httpx2
 
-from .http import direct_transport
+from .http import transport_for
 
 
 class PinnedTransport(httpx2.AsyncBaseTransport):
@@ -17,7 +17,7 @@ class PinnedTransport(httpx2.AsyncBaseTransport):
     ) -> None:
         self.address = address
         self._host = httpx2.URL(url).raw_host
-        self._transport = transport or direct_transport()
+        self._transport = transport or transport_for()
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         if self.address not in (None, request.url.host) and request.url.raw_host == self._host:

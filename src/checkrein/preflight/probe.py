@@ -73,17 +73,19 @@ class Probe:
         status = response.status_code
         if (delay := delay_asked_by(response)) is not None:
             self.retry_after = max(delay, self.retry_after or 0)
-        if delay is not None or status in (401, 402, 403):
+        if delay is not None or status in (401, 402, 403, 407):
             self.conclusive = False
         if response.has_redirect_location:
             self.redirect = redirect_of(response)
         hint = ", a redirect, which is not followed; if it leads to the server, give that URL" * response.is_redirect
+        if self.target.route.proxy:
+            hint += " through a proxy, so its address was not pinned"
         found: CheckStatus = "proven" if _is_from_endpoint(status) else "failed"
         self.note("endpoint_reachable", found, f"it answered HTTP {status}{hint}")
 
 
 def _is_from_endpoint(status: int) -> bool:
-    return status // 100 in (2, 4)
+    return status // 100 in (2, 4) and status != 407  # Only a proxy answers 407.
 
 
 async def _response_to(request_id: object, response: httpx2.Response) -> Answer:

@@ -6,6 +6,7 @@ from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from .route import DIRECT, Route
 from .urls import origin_of, without_secrets
 
 if TYPE_CHECKING:
@@ -27,6 +28,8 @@ class Target:
     """An A2A card to use in place of the one that the endpoint serves."""
     trusted_keys: Sequence[Mapping[str, Any]] = field(default=(), compare=False)
     """Public JWKs. Only these can prove a card's signature."""
+    route: Route = DIRECT
+    """The proxy and certificate authorities for every request about this endpoint."""
     _identity: tuple[int, str] = field(init=False)
 
     def __post_init__(self) -> None:
