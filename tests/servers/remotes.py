@@ -63,6 +63,9 @@ class Remotes:
     def mcp(self, **options):
         return Remote(self._ask, "mcp", options)
 
+    def asking(self, **options):
+        return Remote(self._ask, "asking", options)
+
     def oauth(self, **options):
         return Remote(self._ask, "oauth", options)
 

@@ -217,3 +217,17 @@ async def test_a_clients_secret_goes_to_its_issuer_whichever_the_server_names(re
 def test_settings_that_cannot_work_are_refused(options, words):
     with pytest.raises(SetupError, match=words):
         MCP("https://shop.example/mcp", **options)
+
+
+async def test_a_workloads_jwt_is_read_from_its_file_and_a_failure_to_get_one_is_explained(remote, tmp_path):
+    oauth = {"issuer": f"{remote.origin}/auth", "grant": "jwt_bearer", "assertion": tmp_path / "jwt", "scopes": "read"}
+    server = MCP(remote.url, allow="*", oauth=oauth | WORKER)
+    assert "no OAuth token could be had" in (await Agent("mock", tools=[server]).run("Go.")).reason
+    with pytest.raises(ServerError, match="FileNotFoundError"):
+        await server.login()
+    (tmp_path / "jwt").write_text("planted-workload-jwt\n")
+    (call,) = await make_calls([server], ECHO)
+    assert (call.text, asked(remote, "token")[0]["assertion"]) == ("echo: hi", "planted-workload-jwt")
+    provider = {"identity_provider": {"token_url": f"{remote.origin}/auth/nowhere", "client_id": "sso"}}
+    with pytest.raises(ServerError, match=r"gave no grant \(HTTP 404"):
+        await MCP(remote.url, oauth=oauth | WORKER | provider).login()

@@ -38,6 +38,7 @@ def _server(settings: ServerSettings, name: str, secrets: Secrets) -> Server:
 def _target(settings: ServerSettings, secrets: Secrets) -> Target:
     url = str(settings.url)
     common: dict[str, Any] = {"headers": settings.headers, "auth": _auth_of(settings, secrets)}
+    common["route"] = settings.route
     try:
         if isinstance(settings, A2ASettings):
             return Target(url, "a2a", card=settings.card, trusted_keys=settings.trusted_keys, **common)

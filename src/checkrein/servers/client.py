@@ -1,4 +1,4 @@
-"""The HTTP client for a server's calls: to the address that was probed, with no proxy and no redirect."""
+"""The HTTP client for a server's calls: to the address that was probed or through its proxy, with no redirect."""
 
 from collections.abc import AsyncGenerator, Callable
 from typing import TYPE_CHECKING, Any
@@ -7,9 +7,12 @@ import httpx2
 from pydantic import SecretStr
 
 from .._base.concurrency import call_user_code
+from .._base.errors import SetupError
 from .._base.secrets import Secrets
-from ..preflight.http import BoundedTransport, Redirected, Refused, redirect_of
+from ..preflight.http import BoundedTransport, Redirected, Refused, redirect_of, transport_for
 from ..preflight.pinning import PinnedTransport
+from ..tools.context import current_run
+from .settings import takes_run
 
 if TYPE_CHECKING:
     from .server import Server
@@ -25,7 +28,7 @@ class ServerClient(httpx2.AsyncClient):
     ) -> None:
         assert server.target
         self._server = server
-        self._pinned = PinnedTransport(server.target.url, transport=transport)
+        self._pinned = PinnedTransport(server.target.url, transport=transport or transport_for(server.route))
         super().__init__(
             transport=BoundedTransport(self._pinned, LARGEST_REPLY),
             headers=server.target.headers,
@@ -36,7 +39,7 @@ class ServerClient(httpx2.AsyncClient):
         )
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        self._pinned.address = self._server.address
+        self._pinned.address = None if self._server.route.proxy else self._server.address
         response = await super().send(request, **options)
         # The MCP SDK ignores `follow_redirects`, and `max_redirects=0` would also stop an auth flow's second request.
         if response.has_redirect_location:
@@ -56,12 +59,18 @@ class ServerClient(httpx2.AsyncClient):
 class TokenAuth(httpx2.Auth):
     """Asks for the current token before each request and, if that is refused, once more."""
 
-    def __init__(self, token: str | Callable[[], Any], secrets: Secrets) -> None:
+    def __init__(self, token: str | Callable[..., Any], secrets: Secrets) -> None:
         self._token = token
+        self._takes_run = takes_run(token)
         self._secrets = secrets
 
     async def header(self) -> str:
-        given = self._token if isinstance(self._token, str) else await call_user_code(self._token)
+        arguments = [current_run.get()] * self._takes_run
+        if None in arguments:
+            raise Refused("its `auth` function takes a run, and there is none") from SetupError("There is no run.")
+        given = self._token if isinstance(self._token, str) else await call_user_code(self._token, *arguments)
+        if given is None:  # As text, it would be one token that all such callers share.
+            raise Refused("the `auth` function gave no token")
         token = str(given.get_secret_value() if isinstance(given, SecretStr) else given).strip()
         self._secrets.learn(token, source=self)
         return f"Bearer {token}"
@@ -69,6 +78,8 @@ class TokenAuth(httpx2.Auth):
     async def async_auth_flow(self, request: httpx2.Request) -> AsyncGenerator[httpx2.Request, httpx2.Response]:
         try:
             sent = request.headers["authorization"] = await self.header()
+        except Refused:
+            raise
         except Exception as error:
             raise Refused(f"the `auth` function raised {type(error).__name__}") from error
         if (yield request).status_code == 401 and (renewed := await self.header()) != sent:

@@ -1,15 +1,19 @@
 """One of an agent's servers, with what the gate last learnt of it."""
 
 import hashlib
+import inspect
 import uuid
 from contextlib import aclosing, suppress
 from typing import Any, Protocol
 
+lazy import httpx2
+
 from .._base.errors import SetupError
 from ..preflight import Observation, Target
 from ..preflight.causes import causes_of
+from ..preflight.route import DIRECT
 from ..tools.base import Tool
-from ..tools.context import current_run
+from ..tools.context import RunContext, current_run
 from .lock import Definitions
 from .settings import ServerSettings
 
@@ -35,6 +39,7 @@ class Server:
         self._card_json: str | None = None
         self.target = target
         """None for a child process, which is not probed."""
+        self.route = target.route if target else DIRECT
         self.is_personal = settings.auth is not None and not isinstance(settings.auth, str)
         """Whether its credentials can differ from run to run."""
         self.is_shared = not self.is_personal if shared is None else shared
@@ -52,22 +57,43 @@ class Server:
                 return hashlib.sha256((await auth.header()).encode()).hexdigest()
         return uuid.uuid4().hex  # There is no telling whom another kind of auth signs for.
 
-    async def needs_a_run(self) -> bool:
-        """Whether this is outside any run, and `auth` reads the run context or an unset context variable."""
-        if not (self.is_personal and self.target and self.target.auth) or current_run.get() is not None:
-            return False
-        import httpx2
+    async def caller(self, credential: str) -> str:
+        """A name for whoever has this credential. Runs share a session only where it is the same."""
+        if credential and isinstance(self.settings.auth, httpx2.Auth):
+            with suppress(Exception):  # The first request reports it.
+                signed = await self._signed_request()
+                if "authorization" in signed.headers:
+                    return hashlib.sha256(repr([str(signed.url), signed.headers.raw]).encode()).hexdigest()
+        return credential
 
+    async def needs_a_run(self) -> bool:
+        """Whether this is outside any run, and `auth` takes the run, or reads it or an unset context variable."""
+        if not (self.is_personal and self.target) or current_run.get() is not None:
+            return False
         try:
-            async with aclosing(self.target.auth.async_auth_flow(httpx2.Request("POST", self.target.url))) as flow:
-                await anext(flow)  # The request is signed, and never sent.
+            await self._signed_request()
         except Exception as error:
             return any(type(cause) in (SetupError, LookupError) for cause in causes_of(error))
         return False
 
+    async def _signed_request(self) -> httpx2.Request:
+        """The first request of the auth flow. It is never sent."""
+        assert self.target and self.target.auth  # noqa: PT018
+        async with aclosing(self.target.auth.async_auth_flow(httpx2.Request("POST", self.target.url))) as flow:
+            return await anext(flow)
+
+    def is_wanted_by(self, run: RunContext) -> bool:
+        answer = self.settings.when(run) if self.settings.when else True
+        if inspect.iscoroutine(answer):  # It would count as true for every run.
+            answer.close()
+            raise SetupError(f"`when` of the server {self.name!r} is async. Make it a plain function.")
+        return bool(answer)
+
     def trust(self, observation: Observation) -> None:
         self.address = observation.address or self.address
-        if observation.card_json not in (None, self._card_json):
+        run = current_run.get()
+        is_a_customers = self.is_personal and run and run.recorder
+        if observation.card_json not in (None, self._card_json) and not is_a_customers:
             self._card_json, self.card = observation.card_json, observation.card
 
 

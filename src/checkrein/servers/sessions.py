@@ -3,9 +3,10 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -40,7 +41,7 @@ class Owner:
 
 
 class Claim(NamedTuple):
-    """A run's right to sessions. Runs share one if their owner and context are the same."""
+    """A run's right to sessions. Runs share one if their owner, context and caller are the same."""
 
     owner: Owner
     context: bytes
@@ -50,9 +51,11 @@ class Claim(NamedTuple):
     """A tool's own code started it, so it may be of an agent that is also above it."""
     tree: Sequence[Server] = ()
     """The servers of an agent and its sub-agents, which have to share the open files."""
+    callers: Mapping[Server, str] = MappingProxyType({})
+    """Whom each server takes the run for. See `Server.caller`."""
 
     def key(self, server: Server) -> object:
-        return None if server.is_shared else (self.owner, self.context)
+        return None if server.is_shared else (self.owner, self.context, self.callers.get(server))
 
 
 @dataclass(eq=False)

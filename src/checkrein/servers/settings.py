@@ -1,15 +1,20 @@
 """The settings that every kind of server takes."""
 
+import os
 import re
+import ssl
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, SecretStr, WrapValidator, field_validator
+from pydantic import BeforeValidator, Field, PlainValidator, SecretStr, ValidationInfo, WrapValidator, field_validator
 from pydantic.json_schema import SkipJsonSchema
 
+from .._base.annotations import parameters_of
 from .._base.credentials import header_secrets, path_secrets, url_secrets
 from .._base.options import HEADER_NAME, HttpUrl, Options, Seconds
+from ..preflight.route import Route
 
 
 class _Marked(str):
@@ -37,6 +42,35 @@ def marked_secrets(values: Iterable[str]) -> list[str]:
     return [*marked, *(value.partition(" ")[2] for value in marked if value.count(" ") == 1)]
 
 
+def takes_run(auth: object) -> bool:
+    """Whether `auth` is a function that needs an argument. It is then given the `RunContext`."""
+    if not callable(auth) or hasattr(auth, "async_auth_flow"):
+        return False
+    try:
+        return any(it.default is it.empty and it.kind < it.VAR_POSITIONAL for it in parameters_of(auth))
+    except ValueError:  # Some functions that are written in C have no signature.
+        return False
+
+
+def _proxy_url(given: Any) -> Any:
+    """It takes what HTTPS_PROXY may hold: an address with no scheme, or nothing."""
+    given = given.get_secret_value() if isinstance(given, SecretStr) else given
+    return f"http://{given}" if isinstance(given, str) and given and "://" not in given else given or None
+
+
+def _authorities(given: Any, info: ValidationInfo) -> Path | ssl.SSLContext | None:
+    if not given or isinstance(given, ssl.SSLContext):
+        return given or None
+    if not isinstance(given, str | os.PathLike):
+        raise ValueError("must be the path of a PEM file, or an ssl.SSLContext")
+    path: Path = ((info.context or {}).get("folder", Path()) / Path(given).expanduser()).absolute()
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(path)
+    except OSError:
+        raise ValueError(f"must be a PEM file of certificates, and none can be read from {path}") from None
+    return path
+
+
 class ServerSettings(Options):
     url: HttpUrl | None = None
     """Where the server is."""
@@ -44,6 +78,14 @@ class ServerSettings(Options):
     """Headers to send with each request."""
     auth: SkipJsonSchema[Any] = None
     """What signs each request, such as a bearer token or a function that gives one."""
+    proxy: Annotated[HttpUrl | None, BeforeValidator(_proxy_url)] = None
+    """An HTTP proxy for the gate, logins and calls. HTTPS_PROXY is used only if you give its value here."""
+    ca: Annotated[Any, PlainValidator(_authorities, json_schema_input_type=str | None)] = None
+    """A PEM file of certificate authorities to trust besides the system's."""
+    when: SkipJsonSchema[Callable[..., Any] | None] = None
+    """Says from the `RunContext` whether a run gets this server. One that does not never contacts it."""
+    optional: bool = False
+    """If the server is down or denied when a run starts, go on without it."""
     timeout: Seconds | None = 300
     """The longest that one call may take, in seconds. None is no limit."""
     start_timeout: Seconds | None = 60
@@ -69,6 +111,11 @@ class ServerSettings(Options):
         return auth
 
     @property
+    def route(self) -> Route:
+        """The way to the server, from `proxy` and `ca`."""
+        return Route(self.proxy, self.ca)
+
+    @property
     def label(self) -> str:
         """The name in errors and in the lock file, and the prefix of tool names that clash."""
         return self.name or urlsplit(self.url or "").hostname or ""
@@ -81,6 +128,7 @@ class ServerSettings(Options):
             *marked_secrets(self.headers.values()),
             *url_secrets(self.url or ""),
             *path_secrets(self.url or ""),
+            *url_secrets(self.proxy or ""),
             *token,
         ]
 

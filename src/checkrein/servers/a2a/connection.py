@@ -29,7 +29,7 @@ from ..._base.errors import CallNotSent, ServerError, first_line
 from ..._base.json_schema import JsonSchema
 from ...preflight import Observation, interfaces
 from ...preflight.causes import causes_of
-from ...preflight.http import TooLarge, direct_transport, may_pass, never_sent
+from ...preflight.http import TooLarge, may_pass, never_sent, transport_for
 from ...preflight.outages import HttpFailure
 from ...preflight.urls import without_secrets
 from ...tools.base import Tool
@@ -68,8 +68,8 @@ _cookies: WeakKeyDictionary[object, dict[tuple[Server, bytes], CookieJar]] = Wea
 class A2ASession:
     """An agent's sockets. They hold no one's state."""
 
-    def __init__(self) -> None:
-        self.transport = direct_transport()
+    def __init__(self, server: Server) -> None:
+        self.transport = transport_for(server.route)
 
     async def close(self) -> None:
         await self.transport.aclose()

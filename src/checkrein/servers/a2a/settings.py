@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Self
 
@@ -12,6 +12,11 @@ from ..._base.files import read_json
 from ..._base.options import Seconds
 from ...preflight import interfaces
 from ..settings import ServerSettings
+
+if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from ...tools.context import RunContext
 
 Json = dict[str, Any]
 
@@ -63,7 +68,8 @@ class A2ASettings(ServerSettings):
 class A2A(A2ASettings):
     """An A2A agent as one tool: `A2A("https://fraud.example")` or `A2A(card=...)`.
 
-    `auth` is a bearer token, a function that gives the current one, or any `httpx2.Auth`.
+    `auth` is a bearer token, any `httpx2.Auth`, or a function that gives the current token and may take the
+    `RunContext`.
     """
 
     main_setting = "url"
@@ -82,6 +88,10 @@ class A2A(A2ASettings):
             idempotent: bool = False,
             headers: Mapping[str, str | SecretStr] | None = None,
             auth: Any = None,
+            proxy: str | SecretStr | None = None,
+            ca: str | os.PathLike[str] | SSLContext | None = None,
+            when: Callable[[RunContext], bool] | None = None,
+            optional: bool = False,
             timeout: float | None = 300,
             start_timeout: float | None = 60,
             idle_timeout: float | None = None,

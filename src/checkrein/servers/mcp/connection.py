@@ -9,26 +9,30 @@ import mcp_types as types
 import msgspec
 from mcp.client.oauth import AuthorizationRequiredError
 from mcp.shared.exceptions import MCPError, SessionNotFoundError
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from ..._base.errors import CallNotSent, CheckreinError, ServerError, SetupError, did_you_mean
+from ..._base.errors import CallNotSent, CheckreinError, Pause, ServerError, SetupError, did_you_mean
 from ..._base.json_schema import JsonSchema
 from ...preflight import Observation
 from ...preflight.causes import causes_of
 from ...preflight.http import Refused, may_pass, never_sent
 from ...preflight.outages import HttpFailure
 from ...tools.base import Tool
-from ...tools.context import idempotency_key
+from ...tools.context import RunContext, current_run
 from ...types.messages import UNKNOWN_OUTCOME
 from ...types.tools import ToolOutput
 from ..lock import Definitions
 from ..retries import Backoff
 from ..server import Server
 from .content import call_tool, read_error
+from .elicitation import Questions
 from .listing import Catalog
-from .session import Link, MCPSession, describe, detached
+from .session import Link, MCPSession, describe
 from .settings import MCPSettings
 
 _MANY_TOOLS = 50  # Listing more than this is slow, so it is done before a call and not after it too.
+_MOST_ROUNDS = 10
+_BETWEEN_ROUNDS = 0.25  # Seconds, when a server asks only to be called again.
 _QUICK_LOOK = 5.0  # Seconds. A server that is slow to list its tools must not hold up the next model call.
 
 
@@ -131,29 +135,85 @@ class MCPConnection:
             key=listed.name,
         )
 
-    async def _call(self, name: str, arguments: dict[str, Any], *, may_resend: bool = True) -> ToolOutput:
-        backoff = Backoff(self.server.name, self._settings.timeout)
+    async def _call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:
+        run = current_run.get()
+        assert run
+        questions = Questions(run, self.server.name)
+        try:
+            if not (await questions.take_reply() or questions.input_required):
+                return _cut_short("A person did not answer the server's question.")
+            output = await self._rounds(name, arguments, questions)
+        except (Pause, CallNotSent) as stop:
+            if isinstance(stop, Pause) or questions.was_suspended or questions.input_required:
+                questions.suspend()
+            raise
+        return (
+            ToolOutput(f"{output.text}\n{questions.remark}", output.outcome, output.media)
+            if questions.remark
+            else output
+        )
+
+    async def _rounds(self, name: str, arguments: dict[str, Any], questions: Questions) -> ToolOutput:
+        """From the 2026-07-28 revision on, a server that needs input says so, and is called again with the answers."""
+        for _ in range(_MOST_ROUNDS):
+            inputs: dict[str, Any] = {}
+            if questions.input_required:
+                needed = types.InputRequiredResult.model_validate(questions.input_required)
+                answers = {}
+                for key, request in (needed.input_requests or {}).items():
+                    if not isinstance(request, types.ElicitRequest):
+                        return _cut_short(f"The server asked for {request.method}, which is not offered.")
+                    answers[key] = await questions.answer(request.params)
+                await asyncio.sleep(0 if answers else _BETWEEN_ROUNDS)
+                inputs = {"input_responses": answers or None, "request_state": needed.request_state}
+            if isinstance(output := await self._send(name, arguments, questions, inputs), ToolOutput):
+                return output
+            questions.next_round(output)
+        return _cut_short(f"The server still asked for input after {_MOST_ROUNDS} rounds.")
+
+    async def _send(
+        self,
+        name: str,
+        arguments: dict[str, Any],
+        questions: Questions,
+        inputs: dict[str, Any],
+        *,
+        may_resend: bool = True,
+    ) -> ToolOutput | dict[str, Any]:
+        backoff, run = Backoff(self.server.name, self._settings.timeout), questions.run
         try:
             link = await backoff.retry(self._session.live)
         except Exception as error:
             raise CallNotSent(f"Its server cannot be used: {describe(error)}.") from None
         if link is not self._link:  # A new session may be with a new version of the server.
             self._compare(link)
+        if inputs and (name in self._changed or link.client.protocol_version not in MODERN_PROTOCOL_VERSIONS):
+            return _cut_short("The server has changed since it asked its question.")
         if name in self._changed:
             return ToolOutput("The call was not made: the tool's definition has changed.", "not_run")
-        send = partial(call_tool, link.client, name, arguments, {"checkrein/idempotencyKey": idempotency_key()})
-        link.calls_in_flight += 1
+        meta, report = {"checkrein/idempotencyKey": run.idempotency_key}, partial(_report_progress, run)
+        send = partial(call_tool, link.client, name, arguments, meta=meta, progress_callback=report, **inputs)
         try:
-            return await detached(backoff.retry(send, has_effects=True))
+            return await link.calls_in_flight.make(backoff.retry(send, has_effects=True), questions)
+        except CheckreinError:
+            raise
         except Exception as error:
             link.note_failure(error)
             if not isinstance(error, SessionNotFoundError):
-                return await _failure(error, link)
-        finally:
-            link.calls_in_flight -= 1
+                output = await _failure(error, link)
+                # The server may have forgotten its question, and a new call would repeat what it did before asking.
+                return _cut_short(output.text) if inputs and output.outcome != "unknown" else output
         if may_resend:  # The server did not act, so a new session may carry the same call.
-            return await self._call(name, arguments, may_resend=False)
+            return await self._send(name, arguments, questions, inputs, may_resend=False)
         raise CallNotSent("Its server keeps losing its session.")
+
+
+async def _report_progress(run: RunContext, progress: float, total: float | None, message: str | None) -> None:
+    run.progress(message or (f"{progress:.10g} of {total:.10g}" if total else f"{progress:.10g}"))
+
+
+def _cut_short(why: str) -> ToolOutput:
+    return ToolOutput(f"The call was begun, and not finished. {why} {UNKNOWN_OUTCOME}", "unknown")
 
 
 async def _failure(error: Exception, link: Link) -> ToolOutput:

@@ -8,7 +8,7 @@ from typing import Any
 
 import mcp_types as types
 import msgspec
-from mcp import Client
+from mcp import Client, InputRequiredRoundsExceededError
 from mcp.shared.exceptions import MCPError
 from pydantic import TypeAdapter, ValidationError
 
@@ -31,11 +31,16 @@ async def keep_raw_result(message: Any, call_next: Any) -> dict[str, Any]:
     return result
 
 
-async def call_tool(client: Client, name: str, arguments: dict[str, Any], meta: Any) -> ToolOutput:
+async def call_tool(
+    client: Client, name: str, arguments: dict[str, Any], **options: Any
+) -> ToolOutput | dict[str, Any]:
+    """The result or, if the server needs input first, what it sent to say so."""
     arrived: list[dict[str, Any]] = []
     _raw_results.set(arrived)
     try:
-        return read_result(await client.call_tool(name, arguments, meta=meta))
+        return read_result(await client.call_tool(name, arguments, **options))
+    except InputRequiredRoundsExceededError:
+        return arrived[-1]
     except ValidationError:
         if not arrived:
             raise

@@ -3,12 +3,14 @@
 import asyncio
 import socket
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
 
 import httpx2
 
-from ...preflight.http import Refused, direct_transport
+from ...preflight.http import Refused, transport_for
 from ...preflight.pinning import PinnedTransport
+from ...preflight.route import DIRECT, Route
 
 _NAT64 = IPv6Network("64:ff9b::/96")
 
@@ -37,12 +39,19 @@ async def resolve(host: str) -> list[str]:
 
 
 class EgressPolicy:
-    def __init__(self, named_urls: Sequence[str]) -> None:
+    def __init__(self, named_urls: Sequence[str], route: Route = DIRECT) -> None:
+        self._route = route
         # Every address ever seen, so that a public name cannot turn private half way through a login.
         self._named: dict[str, set[str]] = {httpx2.URL(url).raw_host.decode(): set() for url in named_urls}
 
     def transport(self) -> httpx2.AsyncBaseTransport:
-        return _Vetting(self)
+        return _Vetting(self, self._route)
+
+    async def check_for_proxy(self, host: str) -> None:
+        """A name that only the proxy can resolve is left to the proxy's own rules."""
+        if host not in self._named:
+            with suppress(httpx2.ConnectError):
+                await self.addresses(host)
 
     async def addresses(self, host: str) -> list[str]:
         found = await resolve(host)
@@ -50,23 +59,29 @@ class EgressPolicy:
             self._named[host].update(found)
         elif networks := set(map(network_of, found)) - {"public"}:
             for name, seen in self._named.items():
-                seen.update(await resolve(name))
+                with suppress(httpx2.ConnectError):  # A name that does not resolve opens no network.
+                    seen.update(await resolve(name))
             if closed := networks - open_networks(self._named.values()):
                 raise Refused(f"it is a {min(closed)} address that the server chose. If you trust it, set `issuer`")
         return found
 
 
 class _Vetting(httpx2.AsyncBaseTransport):
-    """Connects to the very addresses that were vetted, and does not ask DNS again."""
+    """Connects to the very addresses that were vetted, and does not ask DNS again. A proxy does its own."""
 
-    def __init__(self, egress: EgressPolicy) -> None:
+    def __init__(self, egress: EgressPolicy, route: Route) -> None:
         self._egress = egress
-        self._direct = direct_transport()
+        self._route = route
+        self._transport = transport_for(route)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        addresses = await self._egress.addresses(request.url.raw_host.decode())
+        host = request.url.raw_host.decode()
+        if self._route.proxy:
+            await self._egress.check_for_proxy(host)
+            return await self._transport.handle_async_request(request)
+        addresses = await self._egress.addresses(host)
         while True:
-            pinned = PinnedTransport(str(request.url), addresses.pop(0), transport=self._direct)
+            pinned = PinnedTransport(str(request.url), addresses.pop(0), transport=self._transport)
             try:
                 return await pinned.handle_async_request(request)
             except httpx2.ConnectError, httpx2.ConnectTimeout:
@@ -74,4 +89,4 @@ class _Vetting(httpx2.AsyncBaseTransport):
                     raise
 
     async def aclose(self) -> None:
-        await self._direct.aclose()
+        await self._transport.aclose()

@@ -15,6 +15,7 @@ from ..._base.errors import ServerError
 from ..._base.secrets import Secrets
 from ...preflight.http import Refused, describe
 from ...preflight.urls import without_secrets
+from .assertions import Assertions
 from .egress import EgressPolicy
 from .oauth_settings import OAuth
 
@@ -34,7 +35,7 @@ class Account:
         self._secrets = secrets
         self._signed_with = ""
         self._needs_person = given.grant == "authorization_code"
-        egress = EgressPolicy([url, *filter(None, [given.issuer])])
+        egress = EgressPolicy([url, *filter(None, [given.issuer])], server.route)
         self.user = oauth.OAuthApp(
             "Checkrein",
             # The file is private, and its locks let only one process spend a refresh token.
@@ -42,7 +43,7 @@ class Account:
             if self._needs_person
             else oauth.InMemoryOAuthStore(),
             client_metadata_url=given.client_metadata_url,
-            server_settings={url: _for_the_sdk(given)},
+            server_settings={url: _for_the_sdk(given, Assertions(given, server.route, secrets))},
             http_client_factory=lambda: httpx2.AsyncClient(transport=egress.transport(), trust_env=False),
         ).auth(url, user_id="local")
 
@@ -84,7 +85,7 @@ class Account:
             raise ServerError(self._secrets.redact(words)) from None
 
 
-def _for_the_sdk(given: OAuth) -> oauth.ServerSettings:
+def _for_the_sdk(given: OAuth, assertions: Assertions) -> oauth.ServerSettings:
     client = None
     if given.client_id and given.issuer:
         signer = given.private_key and SignedJWTParameters(
@@ -99,13 +100,15 @@ def _for_the_sdk(given: OAuth) -> oauth.ServerSettings:
             client_secret=given.client_secret,
             assertion_provider=signer.create_assertion_provider() if signer else None,
         )
-    unattended = given.grant == "client_credentials"
+    grant = {"client_credentials": oauth.client_credentials, "jwt_bearer": oauth.jwt_bearer(assertions.get)}.get(
+        given.grant
+    )
     return oauth.ServerSettings(
         client=client,
         issuer=given.issuer,
         resource=given.resource,
-        grant=oauth.client_credentials if unattended else None,
-        scopes=given.scopes if given.scopes or unattended else None,
+        grant=grant,
+        scopes=given.scopes if given.scopes or grant else None,
         redirect_uri=given.redirect_uri or ("http://127.0.0.1:0/callback" if client else None),
         # Otherwise the redirect's path is what tells one authorization server's code from another's.
         allow_fixed_redirect_uri=bool(given.issuer),

@@ -17,6 +17,7 @@ from ..._base.errors import first_line
 from ...tools.context import detached_variables
 from ..server import Server
 from .content import keep_raw_result
+from .in_flight import CallsInFlight
 from .listing import Catalog, Listing
 from .settings import MCPSettings
 from .stdio import ServerProcess
@@ -39,7 +40,7 @@ class Link:
         self.transport = ServerEndpoint(server) if settings.url else ServerProcess(settings)
         self.instructions = ""
         self.changes_announced = 0
-        self.calls_in_flight = 0
+        self.calls_in_flight = CallsInFlight(server.name, is_shared=settings.shared)
         self.is_lost = False
         self._listing = Listing()
         self._unasked = 0
@@ -60,6 +61,8 @@ class Link:
             self.transport.open(),
             cache=None,
             message_handler=self._hear,
+            elicitation_callback=self.calls_in_flight.on_question,
+            input_required_max_rounds=0,  # The SDK's own rounds could not outlast a pause.
             middleware=[self._listing.middleware, keep_raw_result],
             validate_tool_results=False,  # A result that misfits its schema is still what the tool did and said.
         )

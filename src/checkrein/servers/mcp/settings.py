@@ -16,10 +16,13 @@ from ..._base.options import Names, setting_name
 from ..._base.secrets import Secrets
 from ...preflight.urls import has_credentials, without_secrets
 from ...tools.base import DEFAULT_TIMEOUT
-from ..settings import MaybeSecret, ServerSettings, marked_secrets, unmarked
+from ..settings import MaybeSecret, ServerSettings, marked_secrets, takes_run, unmarked
 from .oauth_settings import _WINDOWS_PATH, OAuth
 
 if TYPE_CHECKING:
+    from ssl import SSLContext
+
+    from ...tools.context import RunContext
     from .login import Login
 
 _LAUNCHERS = re.compile(r"(uvx?|npx|pipx|bunx|node|python[\d.]*|docker|run|tool)(\.exe|\.cmd)?|-.*")
@@ -76,12 +79,17 @@ class MCPSettings(ServerSettings):
         self._file = (info.context or {}).get("file", self._file)
         if (self.command is None) == (self.url is None):
             raise ValueError("an MCP server needs either `command` or `url`")
-        kind, others = ("url", ("env", "cwd")) if self.url else ("command", ("headers", "auth", "oauth"))
+        kind, others = ("url", ("env", "cwd")) if self.url else ("command", ("headers", "auth", "oauth", "proxy", "ca"))
         for other in others:
             if getattr(self, other):
                 raise ValueError(f"`{other}` does not apply to an MCP server that is given by `{kind}`")
         if self.shared and self.max_sessions:
             raise ValueError("`max_sessions` does not apply to a server that is `shared`, which has one session")
+        if self.shared and takes_run(self.auth):
+            raise ValueError(
+                "an `auth` function that takes the run cannot go with `shared`, whose one session belongs to no run. "
+                "Remove `shared`"
+            )
         if self.oauth and not self.takes_login:
             raise ValueError("`oauth` cannot go with `auth`, an Authorization header, or a user in the URL")
         return self
@@ -97,7 +105,8 @@ class MCPSettings(ServerSettings):
         """The way to log in to this server, in words for an error."""
         if self._file:
             return f"run `checkrein login {shlex.join([str(self._file), self.label])}`"
-        if self.url and self.url == without_secrets(self.url) and not (self.oauth and self.oauth.model_fields_set):
+        needs_settings = self.proxy or self.ca or (self.oauth and self.oauth.model_fields_set)
+        if self.url and self.url == without_secrets(self.url) and not needs_settings:
             return f"run `checkrein login {shlex.quote(self.url)}`"
         return f"run `checkrein login FILE {shlex.quote(self.label)}`, or call the server's `login()`"
 
@@ -137,7 +146,9 @@ class MCPSettings(ServerSettings):
         return re.sub(r"(\.(py|js)|@.*)$", "", program)
 
     def secrets(self) -> list[str]:
-        proofs = filter(None, [self.oauth.client_secret, self.oauth.private_key] if self.oauth else [])
+        oauth = self.oauth or OAuth()
+        provider = oauth.identity_provider
+        proofs = filter(None, [oauth.client_secret, oauth.private_key, provider.client_secret if provider else None])
         in_env = [*env_secrets(unmarked(self.env)), *marked_secrets(self.env.values())]
         return [*super().secrets(), *proofs, *in_env, *command_secrets(self.command or ())]
 
@@ -145,9 +156,10 @@ class MCPSettings(ServerSettings):
 class MCP(MCPSettings):
     """An MCP server: `MCP("https://shop.example/mcp", allow=[...])` or `MCP(["uvx", "mcp-server-git"], allow="*")`.
 
-    `auth` is a bearer token, a function that gives the current one, or any `httpx2.Auth`. Without it, the login
-    that `checkrein login` or `login()` has saved for the URL is used. Each run or chat has a session of its own,
-    unless the server is `shared`, or runs with an equal context are inside `with agent:`.
+    `auth` is a bearer token, any `httpx2.Auth`, or a function that gives the current token and may take the
+    `RunContext`. Without it, the login that `checkrein login` or `login()` has saved for the URL is used. Each run or
+    chat has a session of its own, unless the server is `shared`, or runs with an equal context and token are inside
+    `with agent:`.
     """
 
     if TYPE_CHECKING:
@@ -165,6 +177,10 @@ class MCP(MCPSettings):
             cwd: str | os.PathLike[str] | None = None,
             headers: Mapping[str, str | SecretStr] | None = None,
             auth: Any = None,
+            proxy: str | SecretStr | None = None,
+            ca: str | os.PathLike[str] | SSLContext | None = None,
+            when: Callable[[RunContext], bool] | None = None,
+            optional: bool = False,
             oauth: OAuth | dict[str, Any] | Literal[True] | None = None,
             shared: bool = False,
             max_sessions: int | None = None,
