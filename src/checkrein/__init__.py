@@ -61,6 +61,7 @@ lazy from .types.events import ApprovalRequested as ApprovalRequested
 lazy from .types.events import ApprovalWithdrawn as ApprovalWithdrawn
 lazy from .types.events import AssertionFailed as AssertionFailed
 lazy from .types.events import CallResolved as CallResolved
+lazy from .types.events import CallSuspended as CallSuspended
 lazy from .types.events import CallWaiting as CallWaiting
 lazy from .types.events import ContextShrunk as ContextShrunk
 lazy from .types.events import ContextSummarised as ContextSummarised
@@ -89,6 +90,7 @@ lazy from .types.events import RunEnded as RunEnded
 lazy from .types.events import RunResumed as RunResumed
 lazy from .types.events import RunStarted as RunStarted
 lazy from .types.events import SecretRedacted as SecretRedacted
+lazy from .types.events import ServerLeftOut as ServerLeftOut
 lazy from .types.events import Status as Status
 lazy from .types.events import SubAgentEvent as SubAgentEvent
 lazy from .types.events import TextDelta as TextDelta

@@ -418,9 +418,10 @@ class Agent[OutputT](Deciding):
         if not self.lock:
             raise SetupError("This agent has no lock file. Pass lock=.")
         offers: dict[str, Definitions] = {}
+        run = RunContext(deps=self.settings.deps)
         with self._config.redacting_errors():
             for path, config in self._config.with_sub_agents():
-                offers |= {path + name: offer for name, offer in (await config.servers.definitions()).items()}
+                offers |= {path + name: offer for name, offer in (await config.servers.definitions(run)).items()}
         return self.lock.renew(offers, write=write)
 
     def check_keys(self) -> None:

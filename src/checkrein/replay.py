@@ -245,17 +245,20 @@ class _RecordedToolset(Toolset):
     async def open(self, run: RunContext) -> AsyncIterator[OpenToolset]:
         live, track = cast(Run, run.recorder), self.recording.track(run.run_id)
         try:
-            yield OpenToolset(self._tools(track), track.upcoming.instructions if track.upcoming else {})
+            yield OpenToolset(self._tools(track, run), track.upcoming.instructions if track.upcoming else {})
         except _RanOut:
             _stop_as_recorded(live, track.state)
 
-    def _tools(self, track: _Track) -> Iterator[Tool]:
+    def _tools(self, track: _Track, run: RunContext) -> Iterator[Tool]:
         """Nothing is asked for its tools, so they are those recorded, as far as today's settings allow them."""
         allowed = {toolset.name: {"*"} for toolset in self.config.toolsets}
-        for server in self.config.servers.servers:
+        left_out = {it.server for it in track.state.events if isinstance(it, e.ServerLeftOut)}
+        for server in (it for it in self.config.servers.servers if it.is_wanted_by(run)):
             own = server.settings
             named = allowed[server.name] = {*own.allow, *own.ask} if isinstance(own, MCPSettings) else {"*"}
             keys = {tool.key for tool in track.server_tools.values() if tool.server == server.name}
+            if own.optional and server.name in left_out and not keys:
+                continue
             if new := (named - {"*", *keys}) if keys else named:
                 raise ReplayMismatch(
                     f"The recorded run was not offered {', '.join(sorted(new))} of the server {server.name!r}."

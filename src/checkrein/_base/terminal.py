@@ -29,7 +29,8 @@ async def approve_at_terminal(request: ApprovalRequested) -> bool:
 async def answer_at_terminal(question: QuestionAsked) -> str | None:
     """An `on_prompt` handler."""
     default = f" [{question.default}]" if question.default else ""
-    return await _read_line(escape_controls(f"The agent asks: {question.message}{default}\n> "))
+    who = "" if question.server else "The agent asks: "
+    return await _read_line(escape_controls(f"{who}{question.message}{default}\n> "))
 
 
 async def _read_line(question: str) -> str | None:

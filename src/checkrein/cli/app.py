@@ -156,6 +156,8 @@ def preflight(
         list[str] | None, typer.Option("--header", "-H", metavar="HEADER", help="Such as 'Authorization: Bearer ...'.")
     ] = None,
     trusted_keys: Annotated[Path | None, typer.Option(help="A JWK set that may sign the agent's card.")] = None,
+    proxy: Annotated[str | None, typer.Option(metavar="URL", help="An HTTP proxy to go through.")] = None,
+    ca: Annotated[Path | None, typer.Option(help="A PEM file of certificate authorities to trust too.")] = None,
     guild: Annotated[bool, typer.Option("--guild", help="Ask Agent Guild, which learns the URL.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help="Require every check to be proven.")] = False,
     timeout: Annotated[float, typer.Option(help="Seconds, at most 30.")] = 5,
@@ -169,7 +171,17 @@ def preflight(
 
     settings = {"source": "guild" if guild else "local", "timeout_seconds": timeout}
     raise typer.Exit(
-        probe(url, protocol and protocol.lower(), header or [], trusted_keys, settings, strict=strict, as_json=as_json)
+        probe(
+            url,
+            protocol and protocol.lower(),
+            header or [],
+            trusted_keys,
+            settings,
+            proxy=proxy,
+            ca=ca,
+            strict=strict,
+            as_json=as_json,
+        )
     )
 
 

@@ -72,6 +72,8 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
                 "\n".join([event.decision, *checks]),
                 "good" if event.allowed else "bad",
             )
+        case e.ServerLeftOut():
+            return f"{event.server} left out", event.reason, "bad"
         case e.ToolWithheld():
             return f"{event.name} withheld", event.reason, "bad"
         case e.CallWaiting():

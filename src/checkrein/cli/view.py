@@ -57,6 +57,8 @@ class PlainView:
                 yield f"↻ The conversation was too long; messages summarised: {event.messages}", "yellow"
             case e.EndpointObserved() if not event.allowed and self._asked_model:
                 yield f"✗ {event.server} is withheld: {brief(event.decision)}", "red"
+            case e.ServerLeftOut():
+                yield f"✗ {event.server} is left out. {brief(event.reason)}", "red"
             case e.ToolWithheld():
                 yield f"✗ {event.name} is withheld. {event.reason}", "red"
             case e.ModelRequested():
@@ -105,7 +107,7 @@ def describe_waits(waits: list[Wait], run_id: str, options: str, resume_options:
     lines = []
     for wait in waits:
         if wait.kind == "question":
-            lines.append(f"The agent asks: {wait.message}")
+            lines.append(f"The agent asks: {wait.message}" if wait.schema is None else wait.message)
         elif wait.kind == "answer":
             lines += [wait.message, f"Read the answer with: {command('show', options, run_id)}"]
         else:

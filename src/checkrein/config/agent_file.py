@@ -200,7 +200,7 @@ def _expand(value: Any, location: Location, document: Document, secrets: list[st
             return found[0][1:]
         if not (given := os.environ.get(name)) and default is None:
             if offline.get() and setting_name(location[0]) not in ("model", "provider"):
-                if setting_name(location[0]) == "journal":
+                if setting_name(location[0]) == "journal" or setting_name(location[-1]) in ("proxy", "ca"):
                     return ""
                 is_address = setting_name(location[-1]) in ("url", "base_url") and not found.start()
                 return (

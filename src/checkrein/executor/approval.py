@@ -7,6 +7,7 @@ from typing import Any
 
 from .._base.concurrency import call_user_code
 from .._base.errors import Pause
+from .._base.forms import answer_text
 from .._base.terminal import answer_at_terminal, approve_at_terminal, has_terminal
 from ..state.recorder import Recorder
 from ..types.events import ApprovalDecided, ApprovalRequested, QuestionAnswered, QuestionAsked
@@ -42,14 +43,18 @@ class Approver:
             recorder.note(ApprovalDecided(call.id, answer is True, note))  # Only True: the text "no" is true as well.
         return None if answer is True else _refusal(note)
 
+    def can_ask_now(self, recorder: Recorder) -> bool:
+        """Whether a question can be answered without a pause."""
+        return bool(self.on_prompt) or (has_terminal() and not recorder.shared.log.can_pause)
+
     async def ask(self, recorder: Recorder, question: QuestionAsked) -> str | None:
         """What the person said; None if there was no reply."""
-        decided = recorder.state.waiting.decisions.get(question.call_id)
+        decided = None if question.server else recorder.state.waiting.decisions.get(question.call_id)
         if isinstance(decided, QuestionAnswered):
             return decided.answer
         if decided and not decided.approved:
             return None
-        if not self.on_prompt and (recorder.shared.log.can_pause or not has_terminal()):
+        if not self.can_ask_now(recorder):
             raise Pause("question", question.message)
         async with recorder.shared.asking:
             await recorder.record(question)
@@ -57,7 +62,9 @@ class Approver:
             try:
                 answer = await call_user_code(self.on_prompt or answer_at_terminal, question)
             finally:
-                recorder.note(QuestionAnswered(question.call_id, answer := None if answer is None else str(answer)))
+                recorder.note(
+                    QuestionAnswered(question.call_id, answer := None if answer is None else answer_text(answer))
+                )
         return answer
 
 

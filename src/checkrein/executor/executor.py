@@ -173,7 +173,7 @@ class Executor:
     def _may_go_on(self, tool: Tool, call: ToolCall) -> bool:
         """A sub-agent resumes from its own events, and a remote task is asked after, so neither is a repeat."""
         is_followed_or_resolved = call.id in self._state.remote_tasks or call.id in self._state.waiting.resolutions
-        return tool.idempotent or tool.delegates or is_followed_or_resolved
+        return tool.idempotent or tool.delegates or is_followed_or_resolved or self._state.waiting.can_continue(call.id)
 
     async def _check_with_toolset(self, tool: Tool) -> None:
         """For a server's tool, this is the gate and the pin."""

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from .._base.concurrency import run_blocking
 from .._base.errors import SetupError
+from .._base.forms import Form
 from .._base.secrets import Secrets
 from ..telemetry.logs import log_event
 from ..types.events import (
@@ -52,6 +53,11 @@ class Deciding(ABC):
             if (wait.kind == "question") != (answer is not None):
                 advice = "a question: give an" if answer is None else "no question: give no"
                 raise SetupError(f"{wait.call} is {advice} answer.")
+            if wait.schema is not None and answer is not None:
+                try:
+                    Form(wait.schema).read(answer)
+                except ValueError as error:
+                    raise SetupError(f"The answer does not fit the question of {wait.call}: {error}.") from None
             return ApprovalDecided(call_id, True) if answer is None else QuestionAnswered(call_id, answer)
 
         return await self.decide(run_id, call, PersonsDecision(_PUT_TO_A_PERSON, event))

@@ -7,8 +7,10 @@ from ..types.events import (
     ApprovalRequested,
     ApprovalWithdrawn,
     CallResolved,
+    CallSuspended,
     CallWaiting,
     QuestionAnswered,
+    QuestionAsked,
     Recorded,
     ToolStarted,
 )
@@ -28,6 +30,12 @@ class Waiting:
         self.resolutions: dict[str, CallResolved] = {}
         self.definitions: dict[str, str] = {}
         """For each call whose approval was withdrawn, the tool that a new one is for."""
+        self.suspended: dict[str, CallSuspended] = {}
+        """Calls that stopped at a server's question."""
+        self.replies: dict[str, ApprovalDecided | QuestionAnswered | None] = {}
+        """What a person said to a server's question. It is kept apart from the call's approval."""
+        self._at_rest: set[str] = set()
+        """The suspended calls that have not been started again."""
 
     def apply(self, event: Recorded) -> None:
         if isinstance(event, CallWaiting | ApprovalRequested | ToolStarted):
@@ -37,8 +45,18 @@ class Waiting:
                 self.calls[event.call_id] = event
                 if event.kind == "approval":
                     self.asked[event.call_id] = event.message
+                    self.replies.pop(event.call_id, None)
             case ApprovalRequested():
                 self.asked[event.call_id] = event.reason
+                self.replies.pop(event.call_id, None)
+            case CallSuspended():
+                self.suspended[event.call_id], self.replies[event.call_id] = event, None
+                self._at_rest.add(event.call_id)
+            case QuestionAsked(server=str()):
+                self.suspended.pop(event.call_id, None)
+                self.replies[event.call_id] = None
+            case ApprovalDecided() | QuestionAnswered() if event.call_id in self.replies:
+                self.replies[event.call_id] = event
             case ApprovalDecided() | QuestionAnswered(answer=str()):
                 self.decisions[event.call_id] = event
             case ApprovalWithdrawn():
@@ -51,6 +69,18 @@ class Waiting:
                 self.resolutions[event.call_id] = event
             case ToolStarted():  # A person's permission to retry covers one attempt.
                 self.resolutions.pop(event.call_id, None)
+                self._at_rest.discard(event.call_id)
+
+    def can_continue(self, call_id: str) -> bool:
+        """Whether a suspended call goes on with no repeat. On an older protocol, an answer makes the call again."""
+        if call_id not in self._at_rest or not (suspended := self.suspended.get(call_id)):
+            return False
+        return bool(suspended.input_required) or not isinstance(self.replies.get(call_id), QuestionAnswered)
+
+    def schema_for(self, wait: CallWaiting) -> dict[str, Any] | None:
+        """What the answer must fit, if a server asks."""
+        suspended = self.suspended.get(wait.call_id) if wait.kind == "question" else None
+        return suspended.question.schema if suspended and suspended.question else None
 
     def is_approved(self, call_id: str) -> bool:
         return isinstance(decision := self.decisions.get(call_id), ApprovalDecided) and decision.approved
@@ -58,6 +88,8 @@ class Waiting:
     def is_decided(self, wait: CallWaiting) -> bool:
         if wait.kind == "unknown":
             return wait.call_id in self.resolutions
+        if wait.call_id in self.replies:
+            return self.replies[wait.call_id] is not None
         return (decision := self.decisions.get(wait.call_id)) is not None and (
             wait.kind != "question" or isinstance(decision, QuestionAnswered) or not decision.approved
         )

@@ -97,7 +97,7 @@ class State:
         if not self.ended or self.ended.status == "paused":
             return True
         approved = (
-            state.waiting.is_approved(call) and call not in state.started_calls
+            (state.waiting.is_approved(call) and call not in state.started_calls) or state.waiting.can_continue(call)
             for state in self.with_descendants()
             for call in state.conversation.open_calls
         )
@@ -354,6 +354,7 @@ class State:
                 it.message,
                 it.answer,
                 is_decided,
+                state.waiting.schema_for(it),
             )
             for state in self.with_descendants()
             for it in state._own_waits()
@@ -370,6 +371,7 @@ class State:
             if call
             and not call.idempotent
             and call.call_id not in self.remote_tasks
+            and not self.waiting.can_continue(call.call_id)
             and f"{self.started.run_id}/{call.call_id}" not in self.children
         }
         return [wait for wait in (in_doubt | self.waiting.calls).values() if wait.kind != "sub_agent"]

@@ -335,11 +335,15 @@ class ApprovalWithdrawn(Recorded, frozen=True):
 
 
 class QuestionAsked(Recorded, frozen=True):
-    """The model asks a person something. `on_prompt` is given this event."""
+    """The model or an MCP server asks a person something. `on_prompt` is given this event."""
 
     call_id: str
     message: str
     default: str | None = None
+    server: str | None = None
+    """The MCP server that asks, if one does. `message` names it too."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that the answer to a server's question must fit."""
 
 
 class QuestionAnswered(Recorded, frozen=True):
@@ -349,6 +353,20 @@ class QuestionAnswered(Recorded, frozen=True):
     answer: str | None
 
 
+class CallSuspended(Recorded, frozen=True):
+    """A call has stopped at an MCP server's question. This holds what a resume needs in order to go on."""
+
+    call_id: str
+    question: QuestionAsked | None
+    """None if every question has its answer, but the server could not be reached."""
+    asked: str
+    """A digest of the question as the server put it."""
+    answers: tuple[tuple[str, dict[str, Any]], ...] = ()
+    """Earlier answers, each with such a digest."""
+    input_required: dict[str, Any] | None = None
+    """The server's result, from which the call goes on. None on an older protocol, where it must be made again."""
+
+
 class EndpointObserved(Recorded, frozen=True):
     """The gate judged a remote server. While it is denied, its tools are withheld."""
 
@@ -356,6 +374,13 @@ class EndpointObserved(Recorded, frozen=True):
     observation: dict[str, Any]
     allowed: bool
     decision: str
+
+
+class ServerLeftOut(Recorded, frozen=True):
+    """An optional server is down or denied, so the run goes on without it."""
+
+    server: str
+    reason: str
 
 
 class ToolWithheld(Recorded, frozen=True):

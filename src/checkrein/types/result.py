@@ -33,6 +33,8 @@ class Wait(Struct, frozen=True):
     answer: str | None = None
     """For an escalated answer, its text."""
     decided: bool = False
+    schema: dict[str, Any] | None = None
+    """For an MCP server's question, the JSON Schema that the answer must fit."""
 
     @property
     def needs(self) -> str:
