@@ -88,6 +88,12 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
                 event.note,
                 "good" if event.approved else "bad",
             )
+        case e.ApprovalWithdrawn():
+            return f"{event.call_id} needs a new decision", "Its tool has changed.", "wait"
+        case e.FailedOver():
+            return f"failed over to {event.model}", event.reason, "bad"
+        case e.HandedOff():
+            return f"handed off to {event.agent}", "", "plain"
         case e.QuestionAnswered():
             return f"{event.call_id} answered", event.answer or "", "plain"
         case e.CallResolved():

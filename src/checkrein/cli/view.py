@@ -51,6 +51,10 @@ class PlainView:
                 yield f"{mark} {brief(event.name)}: {brief(event.text)}{media}", style
             case e.RequestRetried() if event.kind != "overflow":
                 yield f"↻ {brief(event.reason)} (trying again in {event.delay:.1f} s)", "yellow"
+            case e.FailedOver():
+                yield f"↻ {brief(event.reason)} Going on with {brief(event.model)}.", "yellow"
+            case e.HandedOff():
+                yield f"→ handed off to {brief(event.agent)}", "cyan"
             case e.ContextShrunk():
                 yield f"↻ The conversation was too long; tool results shrunk: {len(event.cuts)}", "yellow"
             case e.ContextSummarised():

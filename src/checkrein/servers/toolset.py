@@ -98,6 +98,7 @@ class ServerToolset(Toolset):
                 yield await self._start(recorder, live)
         finally:
             if own:
+                del _owners[recorder.shared]  # After a handoff, the next agent opens sessions of its own.
                 await own.end()
 
     @asynccontextmanager

@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import encodings.utf_8
+import logging
 import os
 import shutil
 import subprocess
@@ -130,3 +131,13 @@ class _Decoder(encodings.utf_8.IncrementalDecoder):
 
 _UTF_8 = codecs.lookup("utf-8")
 codecs.register({BOUNDED_UTF_8: codecs.CodecInfo(_UTF_8.encode, _UTF_8.decode, incrementaldecoder=_Decoder)}.get)
+
+
+def _without_traceback(record: logging.LogRecord) -> bool:
+    """The SDK logs one for each line that is not a message. It says nothing, and makes a flood slow to refuse."""
+    if on_overflow.get(None) and record.funcName == "_parse_line":
+        record.exc_info = None
+    return True
+
+
+logging.getLogger("mcp.client.stdio").filters.insert(0, _without_traceback)  # Redaction would format the traceback.
