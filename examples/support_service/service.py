@@ -4,7 +4,7 @@ import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Annotated
+from typing import Annotated, Literal
 
 from accounts import Accounts, Customer
 from fastapi import APIRouter, Body, Depends, FastAPI, HTTPException, Request
@@ -12,9 +12,13 @@ from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from support import build_agent
 
-from checkrein import Agent, ChatBusy, Result, RunBusy, RunConflict
+from checkrein import Agent, ChatBusy, ProviderError, Result, RunBusy, RunConflict, SetupError
 
 Bearer = Annotated[HTTPAuthorizationCredentials, Depends(HTTPBearer())]
+ERRORS = {
+    **dict.fromkeys((ChatBusy, RunBusy, RunConflict), (409, "An earlier message is still being dealt with.")),
+    ProviderError: (503, "The assistant is not available. Try again soon."),
+}
 
 
 def shown(result: Result[str]) -> dict[str, object]:
@@ -37,27 +41,33 @@ def create_app(agent: Agent[str], accounts: Accounts, staff_token: str) -> FastA
         if not secrets.compare_digest(bearer.credentials.encode(), staff_token.encode()):
             raise HTTPException(403)
 
-    async def busy(_: Request, error: Exception) -> JSONResponse:
-        return JSONResponse({"detail": "An earlier message is still being dealt with."}, 409)
+    async def explain(_: Request, error: Exception) -> JSONResponse:
+        status, words = next(answer for kind, answer in ERRORS.items() if isinstance(error, kind))
+        return JSONResponse({"detail": words}, status)
 
-    app = FastAPI(lifespan=lifespan, exception_handlers=dict.fromkeys((ChatBusy, RunBusy, RunConflict), busy))
+    app = FastAPI(lifespan=lifespan, exception_handlers=dict.fromkeys(ERRORS, explain))
     staff = APIRouter(prefix="/staff", dependencies=[Depends(is_staff)])
 
     @app.post("/chat")
     async def send(
         text: Annotated[str, Body(embed=True, pattern=r"\S")], customer: Annotated[Customer, Depends(logged_in)]
     ):
-        chat = await agent.open_chat(f"customer-{customer.id}", context=customer.context, deps=customer)
+        chat = await agent.open_chat(f"customer-{customer.id}", context={"customer": customer.id}, deps=customer)
         return shown(await chat.send(text))
 
     @staff.get("/waiting")
     async def waiting():
         waits = await agent.journal.waiting()
-        return [{"run_id": wait.run_id, "tool": wait.name, "arguments": wait.arguments} for wait in waits]
+        return [
+            {"run_id": wait.run_id, "call": wait.call, "tool": wait.name, "arguments": wait.arguments} for wait in waits
+        ]
 
-    @staff.post("/runs/{run_id}/approve")
-    async def approve(run_id: str):
-        await agent.approve(run_id)
+    @staff.post("/runs/{run_id}/{decision}")
+    async def decide(run_id: str, decision: Literal["approve", "deny"], call: str | None = None):
+        try:
+            await (agent.approve if decision == "approve" else agent.deny)(run_id, call)
+        except SetupError as error:  # There is no such run, or it does not wait for this.
+            raise HTTPException(404, str(error)) from None
         started = (await agent.journal.events(run_id))[0]
         return shown(await agent.resume(run_id, deps=accounts.get(started.context["customer"])))
 
@@ -67,7 +77,9 @@ def create_app(agent: Agent[str], accounts: Accounts, staff_token: str) -> FastA
 
     @staff.delete("/customers/{id}")
     async def erase(id: int):
-        return {"runs": await agent.journal.delete(context={"customer": id})}
+        runs = await agent.journal.delete(context={"customer": id})
+        accounts.forget(id)
+        return {"runs": runs}
 
     app.include_router(staff)
     return app

@@ -25,7 +25,7 @@ async def app(scope, receive, send):
     answer = sessions
     if scope["type"] == "http":
         headers = Request(scope).headers
-        if not headers.get("authorization", "").startswith("Bearer shop-token-"):
+        if not headers.get("authorization", "").startswith("Bearer shop-"):
             answer = Response(status_code=401)
         elif headers.get("mcp-protocol-version", "") >= "2026":  # That revision of MCP has no sessions.
             answer = Response(status_code=400)

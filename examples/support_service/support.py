@@ -9,7 +9,7 @@ from checkrein import MCP, Agent, Limits, Model, Regex, RunContext, tool
 
 
 def system(run: RunContext[Customer]) -> str:
-    return f"You help customer {run.context['customer']}, on the {run.context['plan']} plan. Today is {date.today()}."
+    return f"You help customer {run.context['customer']}, on the {run.deps.plan} plan. Today is {date.today()}."
 
 
 @tool(ask=True, idempotent=True)
@@ -26,8 +26,8 @@ def build_agent(shop_url: str, journal: str, model: str | Model | None = None, *
         **common,
         name="support",
         tools=[MCP(shop_url, name="shop", allow=["add_to_cart"], auth=lambda run: run.deps.shop_token, optional=True)],
-        handoffs=[tool(billing, when=lambda run: run.context["plan"] == "pro")],
-        input_guardrails=[Regex(r"\d{16}", negate=True, message="Never send a card number.")],
+        handoffs=[tool(billing, when=lambda run: run.deps.plan == "pro")],
+        input_guardrails=[Regex(r"(\d[ -]?){16}", negate=True, message="Never send a card number.")],
         limits=Limits(max_cost_usd=0.50),
         journal=journal,
     )

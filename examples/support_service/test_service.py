@@ -80,7 +80,8 @@ async def test_two_hundred_customers_at_once_see_nothing_of_each_other(deploy, t
     for n, answer in enumerate(answers):
         assert answer.endswith(f"The cart of customer {n} holds: kettle-{n}, teapot-{n}.")
         assert set(re.findall(r"(?:customer |kettle-|teapot-)(\d+)", answer)) == {str(n)}
-    assert not any(b"shop-token" in file.read_bytes() for file in tmp_path.iterdir())
+    saved = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert not any(deploy.accounts.get(n).shop_token.encode() in saved for n in range(200))
 
 
 async def test_a_refund_waits_for_the_staff_and_outlives_a_restart(deploy):
@@ -91,6 +92,7 @@ async def test_a_refund_waits_for_the_staff_and_outlives_a_restart(deploy):
     async with deploy() as http:
         (wait,) = (await http.get("/staff/waiting", headers=STAFF)).json()
         answer = (await http.post(f"/staff/runs/{wait['run_id']}/approve", headers=STAFF)).json()
+        assert (await http.post(f"/staff/runs/{wait['run_id']}/approve", headers=STAFF)).status_code == 404
     assert answer["text"].endswith("Order 1042 is refunded.")
     assert list(deploy.accounts.get(7).refunds.values()) == [1042]
 
@@ -98,8 +100,10 @@ async def test_a_refund_waits_for_the_staff_and_outlives_a_restart(deploy):
 async def test_the_free_plan_has_no_refunds_and_a_card_number_reaches_no_model(deploy):
     async with deploy() as http:
         assert (await say(http, 8, "refund 1042"))["agent"] == "support"
-        assert (await say(http, 8, "pay 4111111111111111"))["text"] is None
+        assert (await say(http, 8, "pay 4111 1111 1111 1111"))["text"] is None
         assert "4111" not in (await say(http, 8, "hello"))["text"]
+        deploy.accounts.get(8).plan = "pro"
+        assert (await say(http, 8, "refund 1042"))["status"] == "paused"
 
 
 async def test_a_customers_spend_is_summed_and_erasure_leaves_nothing(deploy, tmp_path):
@@ -108,4 +112,5 @@ async def test_a_customers_spend_is_summed_and_erasure_leaves_nothing(deploy, tm
         assert (await http.get("/staff/customers/7/spend", headers=STAFF)).json() == {"usd": pytest.approx(0.004)}
         assert (await http.delete("/staff/customers/7", headers=STAFF)).json() == {"runs": 1}
         saved = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+        assert "gramophone" not in (await say(http, 7, "add teapot"))["text"]
     assert (b"gramophone" in saved, b"kettle" in saved) == (False, True)

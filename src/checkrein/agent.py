@@ -20,6 +20,7 @@ from .answer.completion import Completion
 from .answer.guardrails import Guardrail, Verdict
 from .chat import Chat
 from .config.build import build, refuse_other_journals
+from .config.models import not_carried_over
 from .config.skills import SkillPaths
 from .executor.hooks import Hooks
 from .journal.decisions import Deciding, PersonsDecision
@@ -34,6 +35,7 @@ from .loop.on_event import OnEvent
 from .loop.run import Run
 from .loop.settings import AgentSettings, Limits
 from .models.base import Model
+from .models.mock import Mock
 from .models.settings import Effort, Network
 from .preflight import PreflightPolicy
 from .servers.gate import Preflight
@@ -230,14 +232,22 @@ class Agent[OutputT](Deciding):
         return agent._copy(overrides, f"{os.path.abspath(where) if where.endswith('.py') else where}:{attr}")
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with other values for these settings, or another `model`. It shares the connections that still fit."""
+        """A copy with other values for these settings, or another `model`. It shares the connections that still fit.
+
+        Another model does not get this one's price, nor another provider its key, address and extras.
+        """
         return self._copy(changes, self._config.source_name)
 
     def _copy(self, changes: dict[str, Any], source_name: str | None) -> Self:
-        settings = {name: getattr(self.settings, name) for name in self.settings.model_fields_set} | changes
+        model, dropped = changes.get("model", self._model), set[str]()
+        if model not in (self._model, self.model, "mock") and not isinstance(model, Mock):
+            dropped.update(not_carried_over(self._config.model, model, changes))
+        settings = {name: getattr(self.settings, name) for name in self.settings.model_fields_set - dropped} | changes
         other = copy.copy(self)
         source = replace(self._config.source, name=source_name)
         other._configure(settings.pop("model", self._model), settings, source, self._config, changes.keys())
+        if any(changes[name] is not getattr(self.settings, name) for name in changes.keys() & {"tools", "handoffs"}):
+            refuse_other_journals(other._config)
         return other
 
     @property

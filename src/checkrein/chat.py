@@ -1,6 +1,7 @@
 """A conversation with an agent."""
 
 import asyncio
+import math
 import threading
 import uuid
 import weakref
@@ -24,7 +25,7 @@ from .stream import Stream
 from .tools.context import checked_context
 from .tools.nesting import inherited_context
 from .types.checkpoint import SENDS_PER_CHECKPOINT
-from .types.events import OK_STATUSES, Predecessor, RunEnded, RunStarted
+from .types.events import OK_STATUSES, LimitReached, Predecessor, RunEnded, RunStarted
 from .types.history import dump_history, load_history, load_message, pair_calls
 from .types.messages import NO_PROMPT, Message, Prompt, Text, user_message
 from .types.result import Result
@@ -181,7 +182,10 @@ class Chat[OutputT]:
                 f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it; or abandon it."
             )
         run.state = fold([], self._last, self._added)
-        run.start = replace(run.start, handed_to=self._last.started.handed_to if self._last else None)
+        if last := self._last:
+            run.start = replace(run.start, handed_to=last.started.handed_to)
+            ran_out = isinstance(last.stopped_by, LimitReached) and last.stopped_by.limit == "cost"
+            run.last_send_usd = math.inf if ran_out else last.spending.reported_usd
         if self._journal:
             run.start = replace(run.start, chat=self.id, after=self._position, history=tuple(self._added))
             if run.state.conversation.sends_until_checkpoint <= 0:

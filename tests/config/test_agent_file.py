@@ -159,3 +159,13 @@ def test_a_windows_path_in_a_command_keeps_its_backslashes(tmp_path):
     (file := tmp_path / "agent.yaml").write_text("model: mock\nmcp:\n  a: {command: 'C:\\tools\\srv.exe -v', allow: x}")
     with pytest.raises(ServerError, match=r"C:\\+tools\\+srv.exe"):
         Agent.from_file(file).offered_tools_sync()
+
+
+async def test_extras_keep_their_types_and_take_variables(server, tmp_path, monkeypatch):
+    server.play(says("ollama", "Hi."))
+    monkeypatch.setenv("TEAM", "blue")
+    (file := tmp_path / "agent.yaml").write_text(
+        f"model: openai-compatible/m\nbase_url: {server.url}\nextra_body: {{top_k: 40, zdr: true, team: '${{TEAM}}'}}\n"
+    )
+    await Agent.from_file(file).run("Hi.")
+    assert [server.bodies[0][name] for name in ("top_k", "zdr", "team")] == [40, True, "blue"]

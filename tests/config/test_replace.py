@@ -40,3 +40,11 @@ async def test_a_copys_secrets_and_key_stay_its_own(server):
         "violet-teapot-7 [redacted]",
     ]
     assert ["first-key" in str(request.headers) for request in server.received] == [False, True]
+
+
+async def test_another_provider_gets_none_of_this_ones_key_headers_or_price(server):
+    server.play(says("ollama", "Hi."))
+    extras = {"api_key": "first-key-123456", "extra_headers": {"X-Team": "blue"}, "price": {"input": 0, "output": 0}}
+    copy = agent_on(server, "anthropic", **extras).replace(model="openai-compatible/m", base_url=server.url)
+    result, headers = await copy.run("Hi."), str(server.received[0].headers)
+    assert (result.cost_usd, "first-key" in headers, "blue" in headers) == (None, False, False)

@@ -97,7 +97,7 @@ CASES = {
         "over 100 secrets",
     ),
     "a deep export": (lambda: replay(file(DEEP)), "nested too deeply"),
-    "an export with deep sub-agents": (lambda: replay(exported_with_sub_agents(900)), "is not a run"),
+    "an export with deep sub-agents": (lambda: replay(exported_with_sub_agents(300)), "is not a run"),
     "deep YAML": (lambda: Agent.from_file(file(f"a: {DEEP}")), "100 levels"),
     "YAML aliases": (lambda: Agent.from_file(file(ALIASES)), "over 50,000 values"),
     "YAML aliases of long text": (

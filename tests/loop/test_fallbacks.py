@@ -73,8 +73,9 @@ async def test_a_model_that_is_down_rests_and_is_then_tried_by_one_run(server, s
     assert (answers.count("Own."), (await agent.run("Hi.")).output) == (1, "Own.")
 
 
-async def test_one_runs_bad_request_does_not_take_a_model_from_the_others(server, spare):
-    server.play(failure(400), says("ollama", "Own."))
+@pytest.mark.parametrize("status", [400, 403])
+async def test_one_runs_bad_request_does_not_take_a_model_from_the_others(status, server, spare):
+    server.play(failure(status), says("ollama", "Own."))
     spare.play(says("anthropic", "Spare."))
     agent = agent_on(server, fallbacks=[on(spare)])
     assert [(await agent.run("Hi.")).output for _ in range(2)] == ["Spare.", "Own."]
@@ -161,3 +162,21 @@ async def test_a_fallback_that_cannot_search_goes_without_and_gets_none_of_the_f
     agent = agent_on(server, "anthropic", tools=[WebSearch(max_uses=1)], fallbacks=[fallback], **extras)
     assert (await agent.run("Hi.")).output == "Spare."
     assert (spare.bodies[0].keys() & {"tools", "metadata"}, "blue" in str(spare.received[0].headers)) == (set(), False)
+
+
+async def test_a_run_on_a_fallback_that_a_deploy_has_removed_goes_on(journal):
+    def deployed(*fallbacks):
+        return Agent(first, fallbacks=fallbacks, tools=[tool(paying([]), ask=True)], journal=journal)
+
+    first = Mock([Mock.error(400)])
+    await (agent := deployed(Mock([Mock.error(400)]), Mock([Mock.call("pay", amount=5)]))).run("Pay.", run_id="r")
+    await agent.approve("r")
+    assert (await deployed(Mock(["Done."])).resume("r")).output == "Done."
+
+
+async def test_no_retry_takes_the_rest_of_the_ceiling_from_the_fallback(server, spare):
+    server.play(failure(500, retry_after=0))
+    spare.play(says("anthropic", "Spare."))
+    settings = {"price": {"input": 2, "output": 10}, "limits": {"max_cost_usd": 0.1}}
+    result = await agent_on(server, fallbacks=[on(spare, price={"input": 1, "output": 1})], **settings).run("Hi.")
+    assert (result.output, len(server.received)) == ("Spare.", 1)

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from pydantic import BaseModel
 
-from checkrein import MCP, Agent, HandedOff, Length, Mock, RunContext, SetupError, TextDelta, tool
+from checkrein import MCP, Agent, HandedOff, Length, Mock, MockTurn, RunContext, SetupError, TextDelta, tool
 from tests.support.calling import finished
 from tests.support.wire import DIALECTS, agent_on, says, tools_in
 
@@ -143,3 +143,48 @@ def test_an_agent_without_a_name_of_its_own_is_refused():
     ):
         with pytest.raises(SetupError, match=words):
             Agent("mock", handoffs=handoffs)
+
+
+@pytest.mark.parametrize("how", ["tools", "handoffs"])
+async def test_a_gate_binds_an_agent_that_is_reached_through_another(how, remotes):
+    remote, strict = remotes.mcp(), {"preflight": {"policy": {"required_proven": ["agent_card_signed"]}}}
+    billing = {"tools": [MCP(remote.url, allow="*")], "preflight": "off"}
+    middle = team([Mock.call("echo", text="hi"), "Done."], billing=billing, **strict if how == "handoffs" else {})
+    call = Mock.call("triage", prompt="Go.") if how == "tools" else Mock.call("transfer_to_triage")
+    await Agent(Mock([call, "Done."]), **{how: [middle]}, **strict if how == "tools" else {}).run("Go.")
+    assert remote.calls == 0
+
+
+async def test_a_session_lasts_through_a_handoff_and_back(scripted):
+    script = [Mock.call("cart", item="a"), TO_BILLING, Mock.call("cart", item="b"), repeat]
+    shop = MCP(scripted(tools=["cart"]).command, allow="cart")
+    agent = team([Mock.call("transfer_to_triage")], script, billing={"handoffs": ["triage"]}, tools=[shop])
+    assert (await agent.run("Go.")).output == "a b"
+
+
+async def test_an_agent_that_only_signals_completion_still_gives_the_first_ones_type():
+    script = [Mock.call("complete", result={"order": 7})]
+    assert (await team(script, billing={"completion": "explicit"}, output=Receipt).run("Go.")).output == Receipt(
+        order=7
+    )
+
+
+async def test_a_turn_that_ends_the_run_hands_nothing_over():
+    calls = [Mock.call("refund", order=1), TO_BILLING]
+    result = await team(["Billing."], [calls], tools=[tool(refund, ends_run=True)]).run("Go.")
+    assert (result.agent, {it.name: it.outcome for it in finished(result)}["transfer_to_billing"]) == (
+        "triage",
+        "error",
+    )
+
+
+async def test_text_beside_a_call_leaves_the_history_once_an_agent_with_guardrails_has_the_chat():
+    script = [MockTurn("Card 1234.", [Mock.call("refund", order=1)]), "Done."]
+    await (chat := team(script, billing={"guardrails": [Length(max_words=2)]}).chat()).send("Go.")
+    assert "1234" not in str(chat.history)
+
+
+async def test_the_first_agent_takes_back_a_chat_whose_agent_a_deploy_has_removed(journal):
+    await (await team(["Billing."], journal=journal).open_chat("c")).send("Go.")
+    chat = await Agent("mock", name="triage", journal=journal).open_chat("c")
+    assert (await chat.send("Again.")).agent == "triage"

@@ -7,7 +7,18 @@ from itertools import pairwise
 
 import pytest
 
-from checkrein import Agent, ContextShrunk, ContextSummarised, Hooks, Message, Mock, ProviderError, Text, TextDelta
+from checkrein import (
+    Agent,
+    ContextShrunk,
+    ContextSummarised,
+    Hooks,
+    Judge,
+    Message,
+    Mock,
+    ProviderError,
+    Text,
+    TextDelta,
+)
 from tests.support.server import failure
 from tests.support.wire import DIALECTS, agent_on, calls_in, objects, results_in, says
 
@@ -161,7 +172,6 @@ async def test_a_history_of_many_windows_is_summarised_in_pieces(window, server)
 @pytest.mark.parametrize(
     "summary",
     [
-        failure(500),
         failure(400),
         TOO_LONG,
         says(CHAT, ""),
@@ -169,7 +179,7 @@ async def test_a_history_of_many_windows_is_summarised_in_pieces(window, server)
         says(CHAT, FILLER * 100),
         says(CHAT, calls=[("a", "note", {})]),
     ],
-    ids=["outage", "error", "overflow", "empty", "cut off", "too long", "a call"],
+    ids=["error", "overflow", "empty", "cut off", "too long", "a call"],
 )
 async def test_a_chat_goes_on_whatever_becomes_of_its_summary(summary, server):
     Windowed(server, 1500, summary=summary)
@@ -329,3 +339,38 @@ async def test_a_summary_is_written_by_the_fallback_of_a_model_that_is_down(serv
         is_down = number > 5
         assert (await chat.send(f"FACT{number}")).ok
     assert "SUMMARY FACT0" in json.dumps(model.answered[-1])
+
+
+async def test_an_outage_fails_the_send_and_does_not_replace_the_history_with_an_excerpt(server):
+    model = Windowed(server, 2000)
+    chat = agent_on(server, context_window=2000, network={"retries": 0}).chat()
+    for number in range(12):
+        await chat.send(f"FACT{number}")
+    before = chat.history
+    server.play(failure(503))
+    with pytest.raises(ProviderError):
+        await chat.send(FILLER * 20)
+    server.play(model)
+    assert chat.history == before
+
+
+async def test_summaries_and_judges_keep_the_extras_but_not_what_shapes_the_answer(server):
+    model = Windowed(server, 2000, answer=lambda body: {"text": f"PASS {FILLER}"})
+    extras = {"provider": {"zdr": True}, "guided_choice": ["yes", "no"]}
+    settings = {"extra_body": extras, "stop_sequences": ["END"], "guardrails": [Judge("It is polite.")]}
+    chat = agent_on(server, context_window=2000, **settings).chat()
+    while not model.summarised:
+        await chat.send("Go on.")
+    for body in (model.summarised[0], model.answered[1]):
+        assert (body["provider"], body.keys() & {"stop", "guided_choice"}) == ({"zdr": True}, set())
+
+
+async def test_a_chat_whose_sends_make_several_requests_does_not_outgrow_its_ceiling(server, add):
+    def answer(body):
+        is_done = sum(message["role"] == "tool" for message in body["messages"][-5:]) == 3
+        return {"text": FILLER * 4} if is_done else {"calls": [(f"c{len(model.answered)}", "add", {"a": 1, "b": 2})]}
+
+    model = Windowed(server, 10**9, answer=answer)
+    settings = {"price": {"input": 3, "output": 15}, "limits": {"max_cost_usd": 0.1}, "max_tokens": 300}
+    chat = agent_on(server, tools=[add], **settings).chat()
+    assert {(await chat.send("Go on.")).status for _ in range(30)} == {"natural_completion"}

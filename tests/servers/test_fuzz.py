@@ -143,7 +143,7 @@ def test_a_lock_file_is_refused_or_can_be_renewed(tmp_path_factory, data):
 
 
 def test_a_lock_file_that_is_too_deep_to_compare_is_refused(tmp_path):
-    (path := tmp_path / "deep.lock").write_text('{"version": 1, "agents": ' + '{"a": ' * 600 + "1" + "}" * 601)
+    (path := tmp_path / "deep.lock").write_text('{"version": 1, "agents": ' + '{"a": ' * 300 + "1" + "}" * 301)
     with pytest.raises(SetupError, match="not a Checkrein lock file"):
         Lock(path, "a").renew({}, write=False)
 

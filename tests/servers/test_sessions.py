@@ -74,9 +74,9 @@ async def test_a_cleared_chat_gets_a_new_session(shop):
     assert (await chat.send("c")).text == "c"
 
 
-async def test_a_copy_shares_no_session_with_the_block_of_its_original(shop):
+async def test_a_copy_that_is_given_its_tools_anew_shares_no_session_with_the_block(shop):
     async with shopper(shop.command) as agent:
-        copy = agent.replace()
+        copy = agent.replace(tools=agent.settings.tools)
         assert [(await copy.run(item)).text for item in "ab"] == ["a", "b"]
 
 

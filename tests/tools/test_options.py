@@ -3,7 +3,7 @@
 import asyncio
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, computed_field, field_validator
 
 from checkrein import Agent, Length, Mock, SetupError, TextDelta, ToolError, tool
 from tests.support.calling import finished
@@ -75,6 +75,7 @@ async def test_a_sub_agents_answer_can_end_the_run():
 @pytest.mark.parametrize(
     ("kind", "bad", "good", "prompt"),
     [
+        (str, {"input": " "}, {"input": "Go."}, "Go."),
         (Order, {"number": 101}, {"number": 7}, '{"number":7,"note":"none"}'),
         (list[Order], {"input": [{}]}, {"input": [{"number": 7}]}, '[{"number":7,"note":"none"}]'),
     ],
@@ -90,3 +91,23 @@ async def test_a_sub_agent_takes_typed_input(kind, bad, good, prompt):
 def test_input_is_refused_for_a_function():
     with pytest.raises(SetupError, match="is for an agent"):
         Agent("mock", tools=[tool(find, input=Order)])
+
+
+class Payment(BaseModel, extra="forbid"):
+    cents: int = Field(validation_alias="amount")
+
+    @computed_field
+    def dollars(self) -> float:
+        return self.cents / 100
+
+
+@pytest.mark.parametrize(("returned", "status"), [(Payment(amount=5), "explicit_completion"), ("Paid.", "failed")])
+async def test_a_tool_that_ends_the_run_is_not_called_again_over_its_results_form(returned, status):
+    pay = tool(lambda: returned, name="pay", ends_run=True)
+    result = await Agent(Mock([Mock.call("pay")] * 3), tools=[pay], output=Payment).run("Go.")
+    assert (result.status, len(finished(result))) == (status, 1)
+
+
+async def test_a_listing_outside_a_run_shows_a_tool_that_depends_on_the_context():
+    agent = Agent("mock", tools=[tool(find, when=lambda run: run.context["pro"])])
+    assert [it.name for it in await agent.offered_tools()] == ["find"]

@@ -62,8 +62,11 @@ class TypeChecker:
         return [] if self.as_shown.accepts(value) else self._lenient.problems(value)
 
     def restore(self, text: str) -> Any:
-        """The user's type for JSON that was accepted once, perhaps when a union still dropped fields."""
-        return self._adapter.validate_json(text)
+        """The user's type for JSON that was accepted once, or that the type itself wrote."""
+        try:
+            return self._adapter.validate_json(text)
+        except pydantic.ValidationError:  # A type writes its fields' own names, and its computed fields too.
+            return self._adapter.validate_json(text, by_name=True, by_alias=True, extra="ignore")
 
     def convert(self, value: Any) -> Any:
         """The user's type for a JSON value of the right shape. Raises `InvalidValue`."""

@@ -33,6 +33,8 @@ _TAKE_VARIABLES = {
     "extra_headers",
     "secrets",
     "fallbacks",
+    "extra_body",
+    "tools",
     "journal",
     "mcp",
     "a2a",
@@ -116,7 +118,9 @@ class AgentFile:
         keywords = {name: getattr(settings, name) for name in Settings.model_fields.keys() & settings.model_fields_set}
         keywords |= {"model": self._model(), **self._paths_from(folder), **self._output(folder)}
         if _provider_of(keywords["model"]) not in (None, "mock", _provider_of((keywords | overrides)["model"])):
-            keywords |= {"api_key": None, "base_url": None, "price": None}  # These were for the file's provider.
+            keywords |= dict.fromkeys(
+                ("api_key", "base_url", "price", "extra_headers", "extra_body")
+            )  # These were for the file's provider.
             keywords |= {"extra_body": None, "extra_headers": None}
         keywords |= overrides
         if (path := keywords["lock"]) and not isinstance(path, Lock):

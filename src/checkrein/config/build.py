@@ -26,7 +26,7 @@ from ..servers.gate import Gate
 from ..servers.lock import Lock
 from ..servers.toolset import ServerToolset
 from ..tools.toolset import name_tools
-from .handoffs import Handoffs, bound
+from .handoffs import Handoffs, bound, under
 from .models import build_judge, build_models, with_marked_mock
 from .skills import load_skills, skills_prompt
 from .tool_names import check_tool_names
@@ -72,7 +72,7 @@ def build(
     gate = part("gate", {"preflight"}, lambda: Gate(settings.preflight))
     of_servers = {*_OF_TOOLS, "preflight", "name"}
     sub_agents = part(
-        "sub-agents", of_servers, lambda: {name: _under(it, gate, lock, name) for name, it in given.sub_agents.items()}
+        "sub-agents", of_servers, lambda: {name: under(it, gate, lock, name) for name, it in given.sub_agents.items()}
     )
     below = [server for it in sub_agents.values() for server in (*it.servers.servers, *it.servers.below)]
     locks = [("", lock)] if lock else []
@@ -107,7 +107,8 @@ def build(
     )
     if handoffs.reachable:
         mocks = {own.model: own.model}
-        team = {name: with_marked_mock(_under(it, gate, lock, name), mocks) for name, it in handoffs.reachable.items()}
+        members = part("members", {*of_servers, "handoffs"}, lambda: handoffs.members(gate, lock))
+        team = {name: with_marked_mock(agent, mocks) for name, agent in members.items()}
         config = replace(config, team={name: bound(agent, config) for name, agent in team.items()})
     for agent in (config, *config.team.values()):
         if (ceiling := agent.settings.limits.max_cost_usd) is not None:
@@ -138,12 +139,6 @@ def _lock(settings: AgentSettings) -> Lock | None:
     if settings.lock is None or isinstance(settings.lock, Lock):
         return settings.lock
     return Lock(settings.lock.expanduser().absolute(), settings.name or "agent")
-
-
-def _under(config: AgentConfig, gate: Gate, lock: Lock | None, name: str) -> AgentConfig:
-    """A sub-agent, and all below it, as bound by its parent's gate and lock."""
-    sub_agents = {own: _under(below, gate, lock, name) for own, below in config.sub_agents.items()}
-    return replace(config, servers=config.servers.under(gate, lock, name), sub_agents=sub_agents)
 
 
 def _output_tool(settings: AgentSettings, given: SortedTools) -> OutputTool:

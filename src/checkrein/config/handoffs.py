@@ -9,6 +9,8 @@ from ..loop.config import AgentConfig
 from ..loop.guardrails import placed_guardrails
 from ..loop.handoffs import handoff_tool
 from ..loop.settings import AgentSettings, Limits
+from ..servers.gate import Gate
+from ..servers.lock import Lock
 from ..tools.base import Tool
 from ..tools.function import FunctionOptions, FunctionTool
 
@@ -37,6 +39,26 @@ class Handoffs:
             if known_as == self._own_name or self.reachable.setdefault(known_as, agent) is not agent:
                 raise SetupError(f"Handoffs lead to two agents named {known_as!r}. Give each a `name` of its own.")
 
+    def members(self, gate: Gate, lock: Lock | None) -> dict[str, AgentConfig]:
+        """The agents under this gate and lock. One that is reached only through others is bound by those too."""
+        members, direct = {}, {tool.hands_to for tool in self.tools}
+        for name, agent in self.reachable.items():
+            agent = under(agent, gate, lock, name)
+            for between in (it for it in self.reachable.values() if name in it.handoffs and name not in direct):
+                own_lock = next((lock for _, lock in between.servers.locks), None)
+                agent = bound(under(agent, between.servers.gates[0], own_lock, None), between)
+            members[name] = agent
+        return members
+
+
+def under(config: AgentConfig, gate: Gate, lock: Lock | None, name: str | None) -> AgentConfig:
+    """An agent, with all that it can delegate or hand off to, as bound by the gate and lock of one above it."""
+    sub_agents, team = (
+        {own: under(below, gate, lock, name) for own, below in group.items()}
+        for group in (config.sub_agents, config.team)
+    )
+    return replace(config, servers=config.servers.under(gate, lock, name), sub_agents=sub_agents, team=team)
+
 
 def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
     """An agent as it is in a run that `first` began. A handoff must not be a way around a limit or a check."""
@@ -44,13 +66,17 @@ def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
     has_turn_limit = "max_turns" in own.model_fields_set | own.limits.model_fields_set
     changes = {
         "max_turns": _lowest(above.turn_limit, own.turn_limit if has_turn_limit else None),
+        "depth_limit": min(above.depth_limit, own.depth_limit),
         "limits": _tighter(above.limits, own.limits),
         "guardrails": (*own.guardrails, *above.guardrails),
         "input_guardrails": (*own.input_guardrails, *above.input_guardrails),
     }
-    output_tool = agent.output_tool if own.output or agent.output_tool.tool else first.output_tool
-    if output_tool.native_schema and not own.output:  # This agent's model may have no native form.
-        output_tool = OutputTool(output_tool.completion, output_tool.output)
+    output_tool = agent.output_tool
+    if not output_tool.output and first.output_tool.output:  # Never natively: this model may have no such form.
+        completion = (agent if output_tool.tool else first).output_tool.completion
+        output_tool = OutputTool(completion, first.output_tool.output)
+    elif not (output_tool.output or output_tool.tool):
+        output_tool = first.output_tool
     in_order = [
         config.judges.get(place)
         for subject in ("answer", "prompt")

@@ -1,6 +1,7 @@
 """Builds the models of an agent: its own, its fallbacks and its judges'."""
 
-from collections.abc import Sequence
+import inspect
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..loop.config import AgentConfig, Standby
 from ..loop.guardrails import judge_system_prompt
 from ..loop.settings import AgentSettings, Fallback, Limits
 from ..models.base import Model, SharedConnection
+from ..models.extras import without_answer_format
 from ..models.health import Health
 from ..models.mock import Mock
 from ..models.providers import PROVIDERS, canonical_provider
@@ -84,18 +86,28 @@ def with_marked_mock(agent: AgentConfig, seen: dict[Model, Model]) -> AgentConfi
 
 
 def _settings_of(fallback: Fallback, own: Model, settings: AgentSettings) -> dict[str, Any]:
-    """One endpoint's key, address and extras must never reach another, nor one model's price stand for another's."""
     given = {name: getattr(fallback, name) for name in fallback.model_fields_set - {"model"}}
-    provider = canonical_provider(fallback.model.partition("/")[0]) if isinstance(fallback.model, str) else None
-    is_same_endpoint = provider == own.provider_name and given.keys().isdisjoint(("base_url", "client"))
-    dropped = _OF_THE_MODEL if is_same_endpoint else (*_OF_THE_MODEL, *_OF_THE_ENDPOINT, "extra_body")
-    return {name: AgentSettings.model_fields[name].get_default(call_default_factory=True) for name in dropped} | given
+    if given.get("output_mode", settings.output_mode) != settings.output_mode:
+        raise SetupError(
+            "fallbacks: output_mode cannot change in mid-run. Set it on the agent.", setting=("fallbacks",)
+        )
+    return dict.fromkeys(not_carried_over(own, fallback.model, given)) | given
+
+
+def not_carried_over(old: Model, new: object, given: Mapping[str, Any]) -> tuple[str, ...]:
+    """One endpoint's key, address and extras must never reach another, nor one model's price stand for another's."""
+    provider = canonical_provider(new.partition("/")[0]) if isinstance(new, str) else None
+    if provider == old.provider_name and given.keys().isdisjoint(("base_url", "client")):
+        return _OF_THE_MODEL
+    return (*_OF_THE_MODEL, *_OF_THE_ENDPOINT, "extra_body")
 
 
 def _model(model: str | Model | None, settings: AgentSettings, secrets: Secrets) -> Model:
     if isinstance(model, str) and model.partition("/")[0].strip().lower() == "mock":
         return Mock()
     if isinstance(model, Model):
+        if not any(map(inspect.iscoroutinefunction, (model.respond, inspect.unwrap(model.respond)))):
+            raise SetupError(f"{type(model).__name__}.respond must be an `async def` that writes into `reply`.")
         if not isinstance(model, Mock) and (settings.base_url or settings.api_key or settings.client):
             raise SetupError(f"base_url, api_key and client are for providers. Give them to {type(model).__name__}.")
         if not isinstance(model, Mock) and settings.hosted_tools:
@@ -123,12 +135,18 @@ def build_judge(
         network=settings.network,
         price=rule.price or (settings.price if model in (agents, agents.name) or isinstance(model, Mock) else None),
         **{name: getattr(settings, name) for name in _OF_THE_ENDPOINT if shared},
+        extra_body=without_answer_format(settings.extra_body) if shared else None,
     )
     if rule.model is None:  # It is down whenever the agent's model is, so it has the same fallbacks.
         kept = {"model", "price", "network", *_OF_THE_ENDPOINT}
         fallbacks = [
             Fallback(**{name: getattr(it, name) for name in it.model_fields_set & kept}) for it in settings.fallbacks
         ]
+        for place, it in enumerate(settings.fallbacks):
+            if it.extra_body:
+                fallbacks[place] = fallbacks[place].model_copy(
+                    update={"extra_body": without_answer_format(it.extra_body)}
+                )
         own = own.model_copy(update={"fallbacks": tuple(fallbacks)})
     first, *others = build_models(model, own, secrets)
     return AgentConfig(

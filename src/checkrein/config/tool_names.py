@@ -25,6 +25,8 @@ def check_tool_names(settings: ModelSettings, names: Sequence[str], *, are_all: 
 
 def _name_or_hosted(given: Any, as_either: ValidatorFunctionWrapHandler) -> Any:
     """A union would report a mistake once for each of its members."""
+    if given == {WEB_SEARCH: None} or (isinstance(given, str) and given.lower() == "websearch"):
+        given = WEB_SEARCH
     return as_either(given) if isinstance(given, str) and given else HostedEntry.model_validate(given)
 
 

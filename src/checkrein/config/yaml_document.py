@@ -16,7 +16,7 @@ from .._base.options import BLANK, setting_name
 MOST_VALUES = 50_000  # Counted with aliases expanded. Text counts once more for every 100 characters.
 DEEPEST = 100
 # Elsewhere a scalar stays text and its setting's type decides, so that `1.10` or `007` is not changed on the way.
-_FREE_JSON = {"arguments", "schema", "json_schema", "policy", "card", "trusted_keys"}
+_FREE_JSON = {"arguments", "schema", "json_schema", "policy", "card", "trusted_keys", "extra_body", "hosted"}
 
 
 def read_data(path: Path) -> Any:

@@ -117,6 +117,8 @@ class Journal(Deciding):
         """
         if status and (status := status.lower()) not in STATUSES:
             raise SetupError(f"There is no status {status!r}.{did_you_mean(status, STATUSES)}")
+        if limit is not None and limit < 0:
+            raise SetupError(f"limit is 0 or more, not {limit}.")
         most = sys.maxsize if limit is None else limit
         if wanted := _checked_filter(context):
             return await self._search(lambda db: reads.recent(db, most, status, Search(db).matching(wanted)))

@@ -47,13 +47,18 @@ async def judge_answer(run: Run, execute: Execute) -> None:
 
 async def judge_result(run: Run, result: ToolFinished, execute: Execute) -> None:
     """The result of a tool that ends the run is checked as the model's own answer would be."""
+    output_tool = run.config.output_tool
     try:
-        try:
-            candidate = run.config.output_tool.from_text(result.text)._replace(signalled=True)
-        except InvalidAnswer as error:
-            reason = f"The result of {result.name} is not a valid answer: {error}"
-            _retry(run, "output", run.config.settings.output_retries, f"{reason} {run.config.output_tool.instruction}")
-            return run.end("failed", reason)
+        candidate = output_tool.from_text(result.text)._replace(signalled=True)
+    except InvalidAnswer as error:
+        # A union could match by dropping fields, and a sub-agent's text is a model's.
+        typed = output_tool.output
+        is_plain = typed and typed.schema.get("type") == "object" and not run.tools.tools[result.name].delegates
+        if not typed or not is_plain or (output := typed.restore(result.text)) is None:
+            # The model could only call the tool again, and so repeat what it has done.
+            return run.end("failed", f"The call of {result.name} was made, but its result is no valid answer: {error}")
+        candidate = Candidate(result.text, output, signalled=True, is_json=True)
+    try:
         return await _conclude(run, candidate, candidate.text, execute)
     except _Rejected as rejected:
         return await run.record(rejected.event)

@@ -4,6 +4,7 @@ import msgspec
 
 from .._base.errors import ProviderError
 from ..models.base import Request
+from ..models.ceiling import worst_case
 from ..models.prices import LARGEST_CONTEXT
 from ..state.compaction import BYTES_PER_TOKEN, Plan, Summarise, plan, size_of
 from ..types.events import ContextShrunk, ContextSummarised
@@ -14,7 +15,8 @@ from .summaries import write_summary
 
 _MOST_BYTES_PER_TOKEN = 8
 _SAMPLE_TOKENS = 100_000
-_SMALLEST_WINDOW = 4000
+_SMALLEST_WINDOW = 2000
+_NEARLY_ALL = 0.6
 
 
 async def make_room(run: Run, execute: Execute) -> None:
@@ -61,12 +63,24 @@ def _plan(run: Run, *, must: bool) -> Plan | None:
 def _window(run: Run) -> int:
     config = run.config
     window = config.settings.context_window or (config.pricing.context_window if config.pricing else LARGEST_CONTEXT)
-    ceiling = config.settings.limits.max_cost_usd
-    if ceiling and config.pricing and run.state.conversation.before_prompt and not run.state.turns:
-        # Each send of a chat pays for the whole conversation, so one that outgrew its ceiling would never go on.
-        usd, _ = config.pricing.worst_case(_SAMPLE_TOKENS, 0)
-        return min(window, max(_SMALLEST_WINDOW, int(_SAMPLE_TOKENS * ceiling / 2 / usd))) if usd else window
-    return window
+    is_new_send = run.state.conversation.before_prompt and not run.state.turns
+    return min(window, _affordable(run)) if is_new_send else window
+
+
+def _affordable(run: Run) -> int:
+    """Each send of a chat pays for the whole conversation, so one that outgrew its ceiling would never go on."""
+    config = run.config
+    if not ((ceiling := config.settings.limits.max_cost_usd) and config.pricing):
+        return LARGEST_CONTEXT
+    fixed, with_sample = (worst_case(config.pricing, config.settings, tokens)[0] for tokens in (0, _SAMPLE_TOKENS))
+    if with_sample <= fixed:
+        return LARGEST_CONTEXT
+    tokens = _SAMPLE_TOKENS * (ceiling - fixed) / 2 / (with_sample - fixed)
+    if config.settings.hosted_tools:  # Their reports cannot be relied on, so the ceiling counts a token for each byte.
+        tokens /= BYTES_PER_TOKEN
+    if run.last_send_usd > _NEARLY_ALL * ceiling:  # A send reads the conversation once for each of its requests.
+        tokens = min(tokens, size_of(run.state.conversation.before_prompt) / BYTES_PER_TOKEN * _NEARLY_ALL)
+    return max(_SMALLEST_WINDOW, int(tokens))
 
 
 def _most_tokens(run: Run) -> int:

@@ -3,6 +3,7 @@
 from .._base.errors import ProviderError
 from ..types.events import FailedOver
 from ..types.messages import Media
+from ..types.summary import is_summary_run
 from .config import AgentConfig
 from .run import Run
 
@@ -32,14 +33,19 @@ def avoid_outage(run: Run) -> None:
     return None
 
 
-def is_worth_waiting(run: Run, error: ProviderError, delay: float) -> bool:
-    """With another model at hand, an outage gets one quick retry."""
-    return error.kind != "transient" or (not run.state.retries and delay <= _LONGEST_WAIT) or not _others(run)
+def is_worth_waiting(run: Run, error: ProviderError, delay: float, released_usd: float) -> bool:
+    """With another model at hand, an outage gets one quick retry, unless each try uses up some of a ceiling."""
+    is_free = not run.state.requested or released_usd >= run.state.requested.reserved_usd
+    return (
+        error.kind != "transient" or (is_free and not run.state.retries and delay <= _LONGEST_WAIT) or not _others(run)
+    )
 
 
 def fail_over(run: Run, error: ProviderError) -> bool:
     """After a request has failed for good: move to the next model that has not failed at it, if there is one."""
     run.config.health.failed(error)
+    if error.kind == "overflow" and run.parent and is_summary_run(run.id):  # It is asked for again in smaller pieces.
+        return False
     for place, config in _others(run).items():
         run.note(FailedOver(config.model.name, f"{run.config.model.name} failed. {error}", place))
         return True

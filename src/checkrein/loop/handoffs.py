@@ -34,6 +34,9 @@ async def _transfer(agent: str) -> ToolOutput:
     """The loop makes the change once the turn's other calls have finished, under the agent that asked for them."""
     recorder, own = current_call()
     state, tools = recorder.state, cast(Run, recorder).tools.tools
+    for asked in state.response.tool_calls if state.response else ():
+        if asked.name == state.started.finishing_tool or ((tool := tools.get(asked.name)) and tool.ends_run):
+            return ToolOutput(f"The conversation has not passed on, since {asked.name} ends the run.", "error")
     # Calls are kept in the order in which they began, so the first to pass its checks is the one that counts.
     for call in takewhile(lambda call: call.call_id != own.id, state.started_calls.values()):
         is_of_this_turn = call.call_id in state.results or call.call_id in state.conversation.open_calls

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from functools import partial
 from typing import Any
 
@@ -96,11 +96,12 @@ async def _run_to_an_end(run: Run, clean_up: ExitStack) -> None:
     try:
         await run.record(RunResumed() if run.state.events else run.start)
         with run.entry.redacting_errors():
-            is_first = True
-            while not run.state.ended:  # Once for each agent that has the run.
-                with run.current():
-                    await _drive_in_time(run, is_first=is_first)
-                is_first = False
+            async with nullcontext() if run.parent else run.shared.at_end:
+                is_first = True
+                while not run.state.ended:  # Once for each agent that has the run.
+                    with run.current():
+                        await _drive_in_time(run, is_first=is_first)
+                    is_first = False
     except RunSuspended:  # It records no ending, since it has not ended.
         raise
     except LimitHit as hit:

@@ -194,7 +194,7 @@ def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, f
 
 def _recover(run: Run, error: ProviderError, spent: tuple[Usage, float | None, float]) -> None:
     delay = 0 if compaction_cures(run, error) else retry_delay(error, run.state, run.config.settings.network)
-    if delay is None or not is_worth_waiting(run, error, delay):
+    if delay is None or not is_worth_waiting(run, error, delay, spent[2]):
         run.note(RequestFailed(str(error), *spent))
         if fail_over(run, error):
             return

@@ -20,6 +20,7 @@ from ..types.events import (
     DEFINITION_CHANGED,
     AgentChanged,
     ApprovalWithdrawn,
+    HandedOff,
     OfferedTool,
     Origin,
     RunStarted,
@@ -86,6 +87,8 @@ def _refuse_another(run: Run, then: RunStarted) -> None:
 
 def note_changed_agent(run: Run) -> None:
     """Tell the fold how the agent that has the run now answers, if that is not as recorded."""
+    if (handed_to := run.state.started.handed_to) and handed_to != (name := run.agent.settings.name or ""):
+        run.note(HandedOff(name))  # A deploy has removed the agent that had it.
     config, then = run.config, run.state.started
     tool = config.output_tool.tool
     now = (config.model.name, tool.name if tool else None, config.holds_answers, bool(config.settings.guardrails))

@@ -50,7 +50,6 @@ class Run(Recorder):
         self.agent = config
         """The agent that has the run now. A handoff changes it."""
         self._given_deps = deps
-        self.depth_left: int = min(settings.depth_limit, parent.depth_left - 1) if parent else settings.depth_limit
         self.start = RunStarted(
             self.id,
             config.model.name,
@@ -68,6 +67,8 @@ class Run(Recorder):
         self.suspend: asyncio.Event | None = parent.suspend if parent else None
         """Once it is set, the run stops between two steps, for another process to go on."""
         self.last_prepared: RequestPrepared | None = None
+        self.last_send_usd = 0.0
+        """In a chat, what the send before this one cost; infinite if it reached its ceiling."""
         self.output: Any = None
         self.is_abandoned = False
         """Its stream's reader has gone, and it is being cancelled."""
@@ -79,11 +80,17 @@ class Run(Recorder):
     @property
     def config(self) -> AgentConfig:
         """The agent that has the run, on the model that has it."""
+        # A deploy may have shortened the list since the run failed over.
         return (
-            self.agent.on_each_model[self.state.fallback]
-            if self.state.fallback and self.agent.fallbacks
+            self.agent.on_each_model[place]
+            if 0 < (place := self.state.fallback) <= len(self.agent.fallbacks)
             else self.agent
         )
+
+    @property
+    def depth_left(self) -> int:
+        own = self.agent.settings.depth_limit
+        return min(own, self.parent.depth_left - 1) if self.parent else own
 
     @property
     def deps(self) -> Any:

@@ -50,6 +50,8 @@ def agent_tool(options: FunctionOptions) -> Tool:
             value = typed.validate(arguments["input"] if is_wrapped else arguments)
         except InvalidAnswer as error:
             raise InvalidArguments(str(error)) from None
+        if isinstance(value, str) and not value.strip():
+            raise InvalidArguments("input is blank.")
         return partial(delegate, as_output(value, name).text)
 
     if typed and is_wrapped:
@@ -107,7 +109,8 @@ async def _spawn(arguments: dict[str, Any]) -> ToolOutput:
     parent = _caller().agent
     limits = [int(arguments.get("max_turns", 0)), parent.settings.turn_limit]
     turns = min(filter(None, limits), default=None)
-    settings = parent.settings.model_copy(update={"max_turns": turns, "limits": Limits()})
+    choice = "auto" if parent.settings.chosen_tool else parent.settings.tool_choice  # The copy may lack that tool.
+    settings = parent.settings.model_copy(update={"max_turns": turns, "limits": Limits(), "tool_choice": choice})
     tools = {name: tool for name, tool in parent.tools.items() if not tool.hands_to}
     config = replace(
         parent, settings=settings, tools=tools, team={}, output_tool=OutputTool(Completion(mode="natural"), None)

@@ -3,7 +3,6 @@
 import logging
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 import msgspec
 
@@ -12,11 +11,13 @@ from .._base.text import digest
 from ..answer.completion import Completion
 from ..answer.output_tool import OutputTool
 from ..executor.hooks import HookChain
+from ..models.base import SharedConnection
+from ..models.health import is_outage
 from ..servers.toolset import ServerToolset
 from ..types.events import LimitReached
 from ..types.messages import Media, Message, Text, ToolCall, ToolResult
 from ..types.summary import SUMMARY_RUN
-from .config import AgentConfig
+from .config import AgentConfig, Standby
 from .run import Execute, Run
 from .settings import AgentSettings
 
@@ -36,11 +37,11 @@ _SYSTEM = (
 async def write_summary(
     run: Run, execute: Execute, messages: Sequence[Message], room: int, longest: int, *, can_wait: bool
 ) -> str | None:
-    """A summary of at most `longest` bytes. If the provider fails, it is an excerpt, or None with `can_wait`.
+    """A summary of at most `longest` bytes. If the provider refuses, it is an excerpt, or None with `can_wait`.
 
     What does not fit in `room` is read in pieces, each together with the summary of those before it.
     """
-    rest, summary, config = "\n".join(_transcript(messages)), "", _summariser(run.agent, longest)
+    rest, summary, config = "\n".join(_transcript(messages)), "", _summariser(run, longest)
     length = max(room * len(rest) // max(len(rest.encode()), 1), _SHORTEST_PIECE)
     while rest:
         piece, longest = rest[:length], min(longest, length)
@@ -63,26 +64,31 @@ async def write_summary(
             summary, rest = result.text.strip(), rest[len(piece) :]
         elif failure and can_wait and not summary:
             return None
+        elif failure and is_outage(failure):  # The run would fail too, and an excerpt would be all that it had left.
+            raise failure
         else:
             log.warning("The run %s got no summary, so it keeps an excerpt. %s", run.id, result.reason)
             return _excerpt(f"{summary}\n{rest}".strip(), longest)
     return _excerpt(summary, longest)
 
 
-def _summariser(config: AgentConfig, longest: int) -> AgentConfig:
-    own = AgentSettings(
-        max_turns=1,
-        max_tokens=config.max_tokens and max(config.max_tokens, longest // 4),
-        tool_choice="none",
-        output_retries=0,
-        **{name: getattr(config.settings, name) for name in ("network", "price")},
-    )
+def _summariser(run: Run, longest: int) -> AgentConfig:
+    """It starts on the model that has the run, and has the others as its fallbacks."""
+    config, standbys = run.config, []
+    for it in (config, *(other for other in run.agent.on_each_model if other is not config)):
+        cap = it.max_tokens and (max(it.max_tokens, longest // 4) if it is run.agent else it.max_tokens)
+        changes = {"price": it.settings.price, "network": it.settings.network, "max_tokens": cap}
+        model = it.model.for_summaries()
+        standbys.append(
+            Standby(model, it.connection if model is it.model else SharedConnection(model.connect), it.health, changes)
+        )
+    first, *others = standbys
     return AgentConfig(
-        settings=own,
-        model=config.model,
-        connection=config.connection,
-        health=config.health,
-        fallbacks=[replace(it, settings={"price": it.settings["price"]}) for it in config.fallbacks],
+        settings=AgentSettings(max_turns=1, tool_choice="none", output_retries=0, **first.settings),
+        model=first.model,
+        connection=first.connection,
+        health=first.health,
+        fallbacks=others,
         secrets=config.secrets,
         output_tool=OutputTool(Completion(mode="natural"), None),
         system=_SYSTEM,

@@ -1,18 +1,24 @@
 """The agent's own part of a run's system prompt. It is settled once, and a saved run keeps it."""
 
+from typing import cast
+
 from .._base.concurrency import call_user_code
 from .._base.errors import SetupError
+from ..answer.completion import Completion, how_to_finish
 from ..journal.export import without_folders
 from ..tools.context import current_run
 from ..tools.nesting import Scope
-from ..types.events import RequestPrepared, SecretRedacted
+from ..types.events import RequestPrepared, RunStarted, SecretRedacted
 from .run import Run
 
 
 async def own_system(run: Run) -> str:
     config, written = run.agent, run.agent.system or ""
     if (prepared := run.state.prepared) is not None:
-        saved = _saved(prepared, config.output_tool.instruction)
+        first = cast(RunStarted, run.state.events[0])
+        saved = _saved(
+            prepared, [config.output_tool.instruction, how_to_finish(Completion(mode="natural"), first.finishing_tool)]
+        )
         # If only the folders of skills differ, the project has moved, and the old ones are of no use.
         if without_folders(saved) != without_folders(config.secrets.redact(written)):
             return saved
@@ -27,10 +33,9 @@ async def own_system(run: Run) -> str:
     return clean
 
 
-def _saved(prepared: RequestPrepared, instruction: str | None) -> str:
+def _saved(prepared: RequestPrepared, instructions: list[str]) -> str:
     if prepared.own_system is not None:
         return prepared.own_system
     whole = prepared.system or ""  # In format 1 it ends with the instruction on how to finish.
-    return (
-        whole.removesuffix(instruction).removesuffix("\n\n") if instruction and whole.endswith(instruction) else whole
-    )
+    ending = next((it for it in instructions if it and whole.endswith(it)), None)
+    return whole.removesuffix(ending).removesuffix("\n\n") if ending else whole

@@ -99,6 +99,10 @@ class Model:
         """Open what overlapping runs can share, such as sockets, and give the object whose `respond` they call."""
         yield self
 
+    def for_summaries(self) -> Model:
+        """The model that summarises a long conversation: this one, without settings that shape an answer."""
+        return self
+
     def check_key(self) -> None:
         """Raise `SetupError` if a request could not be signed. It is called before a run spends anything."""
 

@@ -62,6 +62,10 @@ _PRICED: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("order", "only", "sort"), ()),  # OpenRouter's providers each have a price of their own.
 }
 _NESTED_PRICES = (*_GROUPS, "reasoning", "cache_control", "prompt_cache_options", "provider")
+_ANSWER_FORMAT = re.compile(
+    r"guided\w*|structuredoutputs|grammar|jsonschema|(response)?format|response(json)?schema|responsemimetype|stop\w*"
+    r"|logitbias|prediction|toolchoice|toolconfig"
+)
 _OWN_HEADERS = {"host", "connection", "content-type", "content-length", "content-encoding", "transfer-encoding"}
 
 
@@ -136,3 +140,13 @@ def secrets_in(data: Any) -> Iterator[str]:
             yield from secrets_in(value)
         elif sounds_secret(str(name)) or "://" in value:
             yield from header_secrets({str(name): value})
+
+
+def without_answer_format(body: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """For a judge or a summary: fields such as those on privacy still hold, but not those that shape the answer."""
+    kept = {
+        name: without_answer_format(value) if name in _SHARED_OBJECTS and isinstance(value, dict) else value
+        for name, value in (body or {}).items()
+        if not _ANSWER_FORMAT.fullmatch(_plain(name))
+    }
+    return {name: value for name, value in kept.items() if value is not None or name not in _SHARED_OBJECTS} or None

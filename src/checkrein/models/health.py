@@ -6,7 +6,13 @@ from .._base.errors import ProviderError
 
 REST_SECONDS = 30.0
 _LONGEST_REST = 600.0
-_FAULTS_OF_THE_REQUEST = (400, 413, 422)
+_FAULTS_OF_THE_REQUEST = (400, 403, 413, 422)  # Moderation refuses one prompt with 403.
+
+
+def is_outage(error: ProviderError) -> bool:
+    """Whether other requests would fail too. What was wrong with one request says nothing of the model."""
+    is_general = error.kind == "transient" or (error.kind == "permanent" and error.status is not None)
+    return is_general and error.status not in _FAULTS_OF_THE_REQUEST
 
 
 class Health:
@@ -28,7 +34,5 @@ class Health:
         self._down_until = None
 
     def failed(self, error: ProviderError) -> None:
-        """What was wrong with one run's request says nothing of the model."""
-        is_outage = error.kind == "transient" or (error.kind == "permanent" and error.status is not None)
-        if is_outage and error.status not in _FAULTS_OF_THE_REQUEST:
+        if is_outage(error):
             self._down_until = time.monotonic() + min(max(REST_SECONDS, error.retry_after or 0), _LONGEST_REST)

@@ -22,7 +22,7 @@ from .dialects.gemini import Gemini
 from .dialects.openai_chat import ChatCompletions
 from .dialects.openai_responses import Responses
 from .endpoints import is_vendors, request_headers, request_url
-from .extras import secrets_in
+from .extras import secrets_in, without_answer_format
 from .prices import LARGEST_CONTEXT, Pricing, fixed_pricing, listed_pricing
 from .providers import PROVIDERS, first_with_key, for_model, key_from_environment, split_model
 from .sdk_client import client_sender, sdk_of
@@ -109,6 +109,15 @@ class HttpModel(Model):
             return 50_000 if "4o-mini" in self._model else self._provider.most_image_tokens
         # The bytes of a document or a recording say nothing of its pages or minutes.
         return self.pricing.context_window if self.pricing else 0
+
+    def for_summaries(self) -> Model:
+        settings = self._settings
+        changes = {"stop_sequences": (), "extra_body": without_answer_format(settings.extra_body)}
+        if all(getattr(settings, name) == value for name, value in changes.items()):
+            return self
+        plain = HttpModel(self.name, settings.model_copy(update=changes), self._client, self._secrets)
+        plain.sockets = self.sockets
+        return plain
 
     def check_key(self) -> None:
         if self._client is None:

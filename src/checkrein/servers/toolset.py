@@ -69,9 +69,9 @@ class ServerToolset(Toolset):
     """The servers of the agent's sub-agents."""
     _blocks: dict[asyncio.AbstractEventLoop, _Block] = field(default_factory=dict, init=False)
 
-    def under(self, gate: Gate, lock: Lock | None, name: str) -> ServerToolset:
+    def under(self, gate: Gate, lock: Lock | None, name: str | None) -> ServerToolset:
         """These servers as those of a sub-agent called `name`, which its parent's gate and lock bind too."""
-        path = f"{name}/{self.path}"
+        path = f"{name}/{self.path}" if name else self.path
         locks = [*self.locks, (path, lock)] if lock else self.locks
         return replace(self, gates=[*self.gates, gate], locks=locks, path=path)
 
@@ -84,22 +84,18 @@ class ServerToolset(Toolset):
                 tools = (await self._locked_tools(listed))[0]
             yield OpenToolset([replace(tool, when=None) for tool in tools])
             return
-        own = None
         if recorder.shared not in _owners:
             chat, block = recorder.shared.chat(), self._blocks.get(asyncio.get_running_loop())
             lasting = block.owner if block else None
             lasting = owner_for(chat, unless=lasting) if chat else lasting
-            _owners[recorder.shared] = lasting or (own := Owner("run")), [*self.servers, *self.below]
+            if not lasting:
+                recorder.shared.at_end.push_async_callback((lasting := Owner("run")).end)
+            _owners[recorder.shared] = lasting, [*self.servers, *self.below]
         owner, tree = _owners[recorder.shared]
-        try:
-            claim = Claim(owner, context_key(), recorder.payers, recorder.root.outer is not None, tree)
-            wanted = [server for server in self.servers if server.is_wanted_by(run)]
-            async with _lease(wanted, claim, recorder.shared.conversation) as live:
-                yield await self._start(recorder, live)
-        finally:
-            if own:
-                del _owners[recorder.shared]  # After a handoff, the next agent opens sessions of its own.
-                await own.end()
+        claim = Claim(owner, context_key(), recorder.payers, recorder.root.outer is not None, tree)
+        wanted = [server for server in self.servers if server.is_wanted_by(run)]
+        async with _lease(wanted, claim, recorder.shared.conversation) as live:
+            yield await self._start(recorder, live)
 
     @asynccontextmanager
     async def keep_open(self) -> AsyncIterator[None]:

@@ -31,7 +31,7 @@ class Conversation:
             (int(number) for number in numbers if re.fullmatch("[0-9]{1,9}", number)), default=0
         )
         self.memo: Memo = {}
-        self._keep_remarks = True
+        self.keeps_remarks = True
         self._results: dict[str, ToolResult] = {}
         self.prompt_at = self._reply_at = len(self.messages)
         self._withdrawn: dict[int, str | None] = {}
@@ -60,7 +60,7 @@ class Conversation:
         return twin
 
     def add_prompt(self, prompt: Message, *, keep_remarks: bool) -> None:
-        self._keep_remarks = keep_remarks
+        self.keeps_remarks = keep_remarks
         self.messages.append(prompt)
 
     def add_reply(self, reply: Message) -> None:
@@ -151,7 +151,7 @@ class Conversation:
         for index, message in enumerate(self.messages[self.prompt_at : end], self.prompt_at):
             if index not in self._withdrawn:
                 # Text beside a call is no answer, so no guardrail has seen it.
-                unchecked = message.tool_calls and not self._keep_remarks
+                unchecked = message.tool_calls and not self.keeps_remarks
                 said = tuple(part for part in message.content if not (unchecked and isinstance(part, Text)))
                 kept.append(replace(message, content=said))
             elif parts := [

@@ -5,7 +5,7 @@ import concurrent.futures
 import threading
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AsyncExitStack, suppress
 from typing import TYPE_CHECKING, Protocol, Self, cast
 
 from .._base.cancellation import Grace
@@ -87,6 +87,8 @@ class Shared:
         self.listener: Listener | None = None
         self.log = RunLog()
         self.loop: asyncio.AbstractEventLoop | None = None
+        self.at_end = AsyncExitStack()
+        """What to close when the run stops, whichever agent has it by then."""
         self.purse = Purse()
         self.grace = Grace()
         self.asking = asyncio.Lock()

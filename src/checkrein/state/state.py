@@ -141,6 +141,7 @@ class State:
                 self.started = event
                 self.conversation.add_prompt(event.prompt, keep_remarks=not event.guarded)
             case e.AgentChanged():
+                self.conversation.keeps_remarks &= not event.guarded
                 self.started = replace(
                     self.started,
                     model=event.model,
@@ -150,6 +151,7 @@ class State:
                 )
             case e.HandedOff():
                 self.started = replace(self.started, handed_to=event.agent)
+                self.withheld, self.denied = {}, {}  # These were the last agent's tools and servers.
                 self.turns_before_handoff, self.fallback, self.results, self.prepared = self.turns, 0, {}, None
             case e.FailedOver():
                 self.failed_models |= {self.fallback} if self.stopped_by else set()

@@ -81,7 +81,7 @@ class ToolRegistry:
     def offered(self, run: RunContext) -> dict[str, Tool]:
         """The tools that the model may call now."""
         state = run.recorder.state if run.recorder else None
-        tools = {name: tool for name, tool in self.tools.items() if not tool.when or _is_wanted(tool, tool.when(run))}
+        tools = {name: tool for name, tool in self.tools.items() if not tool.when or _is_wanted(tool, run)}
         if state and (state.withheld or any(state.denied.values())):
             return {name: tool for name, tool in tools.items() if not state.why_withheld(name, tool.server)}
         return tools
@@ -92,7 +92,14 @@ class ToolRegistry:
             await toolset.before_request(run, offered)
 
 
-def _is_wanted(tool: Tool, answer: object) -> bool:
+def _is_wanted(tool: Tool, run: RunContext) -> bool:
+    assert tool.when
+    try:
+        answer: object = tool.when(run)
+    except LookupError, AttributeError:
+        if run.recorder:
+            raise
+        return True  # Outside a run there is no context or deps, and a listing shows all that some run may get.
     if inspect.iscoroutine(answer):  # It would count as true for every run.
         answer.close()
         raise SetupError(

@@ -22,6 +22,8 @@ class WebSearch(Options):
 
     @model_validator(mode="after")
     def _has_one_list(self) -> Self:
+        for domain in (it for it in (*self.allowed_domains, *self.blocked_domains) if "," in it or " " in it.strip()):
+            raise ValueError(f"{domain!r} is not one domain. Write a list, as in [a.example, b.example]")
         if self.allowed_domains and self.blocked_domains:
             raise ValueError("allowed_domains already blocks every other site. Remove blocked_domains")
         return self
