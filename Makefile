@@ -7,20 +7,27 @@ LLAMA_SERVER ?= $(or $(shell command -v llama-server),.cache/llama/bin/llama-ser
 TEMPORAL ?= $(or $(shell command -v temporal),.cache/temporal/bin/temporal)
 CONFORMANCE := tests/conformance/node_modules
 
-.PHONY: demo test test-cluster test-conformance test-kill test-model test-soak lint format bench bench-cluster schema constraints
+# The tests spend much of their time waiting, so there are more workers than cores.
+WORKERS ?= $(shell $(PYTHON) -c "import os; print(min(os.process_cpu_count() + 2, 10))")
+
+.PHONY: bytecode demo test test-cluster test-conformance test-kill test-model test-soak lint format bench bench-cluster schema constraints
 
 demo: $(VENV)/.runtime
 	$(BIN)/checkrein demo
 
-test: $(VENV)/.dev $(NPM_SERVERS)
-	$(BIN)/pytest -n auto $(ARGS)
+# Many tests start a process, which would otherwise compile the source anew wherever Python is told to write no bytecode.
+bytecode: $(VENV)/.dev
+	$(BIN)/python -m compileall -q -x node_modules src tests/support tests/servers tests/journal tests/temporal
+
+test: bytecode $(NPM_SERVERS)
+	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 	$(if $(ARGS),,$(MAKE) -C integrations/beeai test)
 
 # The tests start PostgreSQL and Temporal on loopback, and stop them.
-test-cluster: $(VENV)/.dev $(TEMPORAL)
-	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/pytest -m cluster -n auto $(ARGS)
+test-cluster: bytecode $(TEMPORAL)
+	TEMPORAL_CLI=$(abspath $(TEMPORAL)) $(BIN)/pytest -m cluster -n $(WORKERS) $(ARGS)
 
-test-conformance: $(VENV)/.dev $(CONFORMANCE)
+test-conformance: bytecode $(CONFORMANCE)
 	$(BIN)/pytest -m conformance -n auto tests/conformance $(ARGS)
 
 test-kill: $(VENV)/.dev

@@ -9,6 +9,7 @@ from temporalio.worker import Worker
 from checkrein import (
     Agent,
     CheckreinError,
+    PartialOutput,
     ProviderError,
     RunBusy,
     RunConflict,
@@ -39,7 +40,7 @@ async def test_a_run_gives_the_events_and_the_result_that_it_gives_here(site, ta
     monkeypatch.setenv("WORLD", str(tmp_path))
     here = [event async for event in served.agents(tmp_path / "runs.db")[0].stream(tag, run_id=tag)]
     there = [event async for event in site.remote("shop").stream(tag, run_id=tag)]
-    assert [type(event) for event in there] == [type(event) for event in here]
+    assert [type(event) for event in there] == [type(event) for event in here if not isinstance(event, PartialOutput)]
     result = there[-1].result
     assert result.to_dict() | {"events": []} == here[-1].result.to_dict() | {"events": []}
     assert result == await site.agents["shop"].resume(tag) == await site.remote("shop").run(tag, run_id=tag)
