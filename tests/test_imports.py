@@ -45,4 +45,4 @@ def test_importing_the_package_or_asking_for_help_loads_no_heavy_library(argumen
 def test_an_agent_loads_no_library_that_it_does_not_use():
     code = "import sys; from checkrein import Agent; Agent('mock').run_sync('Hi.'); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert not {name for name in loaded if within(name, f"{SDKS} aiohttp httpx2 genai_prices ruamel rich psycopg")}
+    assert not {name for name in loaded if within(name, f"{SDKS} aiohttp httpx2 genai_prices ruamel rich psycopg cel")}

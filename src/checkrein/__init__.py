@@ -42,6 +42,7 @@ lazy from .models.reply import Reply as Reply
 lazy from .models.settings import Network as Network
 lazy from .preflight import Observation as Observation
 lazy from .preflight import PreflightPolicy as PreflightPolicy
+lazy from .rules.rule import Rule as Rule
 lazy from .servers.a2a.settings import A2A as A2A
 lazy from .servers.gate import Preflight as Preflight
 lazy from .servers.mcp.oauth_settings import OAuth as OAuth
@@ -86,6 +87,7 @@ lazy from .types.events import RemoteTaskStarted as RemoteTaskStarted
 lazy from .types.events import RequestFailed as RequestFailed
 lazy from .types.events import RequestPrepared as RequestPrepared
 lazy from .types.events import RequestRetried as RequestRetried
+lazy from .types.events import RuleApplied as RuleApplied
 lazy from .types.events import RunEnded as RunEnded
 lazy from .types.events import RunResumed as RunResumed
 lazy from .types.events import RunStarted as RunStarted

@@ -38,6 +38,7 @@ from .models.base import Model
 from .models.mock import Mock
 from .models.settings import Effort, Network
 from .preflight import PreflightPolicy
+from .rules.rule import BaseRule
 from .servers.gate import Preflight
 from .servers.lock import Definitions, Lock
 from .servers.settings import ServerSettings
@@ -108,6 +109,7 @@ class Agent[OutputT](Deciding):
         input_guardrails: Checks that a prompt must pass before anything is opened or spent.
         guardrail_retries: How often an answer that fails a guardrail may go back to the model.
         output_retries: How often an answer of the wrong type may go back to the model.
+        rules: Conditions under which a call is denied or needs a person, and quotas on calls.
         ask: The tools whose calls need a person's approval.
         on_approval: Decides such a call. Only `True` approves it.
         on_prompt: Answers the questions of the built-in `prompt`.
@@ -171,6 +173,7 @@ class Agent[OutputT](Deciding):
         input_guardrails: Sequence[Guardrail | Mapping[str, Any] | Callable[..., Any]] = (),
         guardrail_retries: int = 2,
         output_retries: int = 2,
+        rules: Sequence[BaseRule | Mapping[str, Any]] = (),
         ask: Sequence[str] = (),
         on_approval: Callable[[ApprovalRequested], Any] | None = None,
         on_prompt: Callable[[QuestionAsked], Any] | None = None,

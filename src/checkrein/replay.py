@@ -28,6 +28,7 @@ from .models.base import Model, Request, SharedConnection
 from .models.health import Health
 from .models.prices import Pricing
 from .models.reply import Reply
+from .rules.rule import Rule
 from .servers.mcp.settings import MCPSettings
 from .state.pending import IN_DOUBT
 from .state.recorder import Recorder, RunLog
@@ -91,13 +92,17 @@ class Recording:
             )
             for place, it in enumerate(config.on_each_model)
         ]
+        # Only CEL depends on nothing but the run. What other rules made of a call is in its recorded result.
+        changes: dict[str, Any] = {
+            "rules": tuple(it for it in config.settings.rules if isinstance(it, Rule) and not callable(it.when))
+        }
         is_function = callable(config.settings.system)
         hooks = config.hooks.without("after_call")  # Recorded results have already been through `after_call`.
         hooks["before_run"] = [self._decide_as_recorded, *hooks.get("before_run", ())]
         return replace(
             config,
             # What a function gave, such as the date, is as much an input of the run as a tool's result.
-            settings=config.settings.model_copy(update={"system": self._system} if is_function else {}),
+            settings=config.settings.model_copy(update=changes | {"system": self._system} if is_function else changes),
             system=None if is_function else config.system,
             model=own.model,
             connection=own.connection,

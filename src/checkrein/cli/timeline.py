@@ -92,6 +92,12 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
             return f"{event.call_id} needs a new decision", "Its tool has changed.", "wait"
         case e.FailedOver():
             return f"failed over to {event.model}", event.reason, "bad"
+        case e.RuleApplied():
+            return (
+                f"{event.call_id}: {event.action}, {event.rule}",
+                event.reason,
+                "wait" if event.action == "ask" else "bad",
+            )
         case e.HandedOff():
             return f"handed off to {event.agent}", "", "plain"
         case e.QuestionAnswered():

@@ -53,6 +53,8 @@ class PlainView:
                 yield f"↻ {brief(event.reason)} (trying again in {event.delay:.1f} s)", "yellow"
             case e.FailedOver():
                 yield f"↻ {brief(event.reason)} Going on with {brief(event.model)}.", "yellow"
+            case e.RuleApplied() if event.action == "ask":
+                yield f"? {event.name}: {brief(event.reason)}", "yellow"
             case e.HandedOff():
                 yield f"→ handed off to {brief(event.agent)}", "cyan"
             case e.ContextShrunk():

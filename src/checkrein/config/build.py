@@ -17,6 +17,7 @@ from ..journal.origin import AgentSource
 from ..loop.config import AgentConfig, Standby
 from ..loop.guardrails import placed_guardrails
 from ..loop.limits import check_ceiling
+from ..loop.rule_targets import refuse_idle_rules
 from ..loop.settings import AgentSettings
 from ..models.base import Model
 from ..models.providers import environment_secrets
@@ -110,6 +111,8 @@ def build(
         members = part("members", {*of_servers, "handoffs"}, lambda: handoffs.members(gate, lock))
         team = {name: with_marked_mock(agent, mocks) for name, agent in members.items()}
         config = replace(config, team={name: bound(agent, config) for name, agent in team.items()})
+    if settings.rules:
+        refuse_idle_rules(config)
     for agent in (config, *config.team.values()):
         if (ceiling := agent.settings.limits.max_cost_usd) is not None:
             for helper in agent.with_helpers():

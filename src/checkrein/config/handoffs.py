@@ -66,6 +66,7 @@ def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
     has_turn_limit = "max_turns" in own.model_fields_set | own.limits.model_fields_set
     changes = {
         "max_turns": _lowest(above.turn_limit, own.turn_limit if has_turn_limit else None),
+        "rules": (*own.rules, *above.rules),
         "depth_limit": min(above.depth_limit, own.depth_limit),
         "limits": _tighter(above.limits, own.limits),
         "guardrails": (*own.guardrails, *above.guardrails),

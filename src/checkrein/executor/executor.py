@@ -5,6 +5,7 @@ import copy
 import logging
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import pydantic_core
@@ -14,6 +15,7 @@ from .._base.cancellation import cancelled_once
 from .._base.errors import CallNotSent, CheckreinError, LimitHit, Pause, RunSuspended, ToolError, did_you_mean
 from .._base.json_schema import parse_json
 from .._base.secrets import MARK, holds_mark
+from ..rules.rule import BaseRule
 from ..state.pending import IN_DOUBT
 from ..tools.base import InvalidArguments, PreparedCall, Tool
 from ..tools.context import RunContext, current_run
@@ -26,10 +28,12 @@ from ..types.messages import UNKNOWN_OUTCOME, ToolCall
 from ..types.tools import ToolOutput
 from .approval import Approver
 from .hooks import HookChain
+from .rules import Rules
 
 log = logging.getLogger("checkrein")
 
 _MOST_NAMES_LISTED = 50
+_AT_ONCE = nullcontext()
 _NO_WAIT = 0.1  # Seconds.
 
 
@@ -46,6 +50,7 @@ class Executor:
         tools: ToolRegistry,
         *,
         hooks: HookChain | None = None,
+        rules: Sequence[BaseRule] = (),
         max_result_chars: int | None = None,
         allows_calls: bool = True,
     ) -> None:
@@ -53,6 +58,7 @@ class Executor:
         self._run, self._recorder, self._state = run, run.recorder, run.recorder.state
         self._tools = tools
         self._hooks = hooks or HookChain()
+        self._rules = Rules(rules, run, tools) if rules else None
         self._max_result_chars = max_result_chars
         self._allows_calls = allows_calls
         self._acting: set[str] = set()
@@ -62,14 +68,17 @@ class Executor:
         """Make the calls of one turn at the same time, and record what comes of each."""
         stops: list[Exception] = []
 
-        async def make(call: ToolCall) -> None:
+        async def make(call: ToolCall, earlier: list[asyncio.Task[None]]) -> None:
             try:
-                await self._execute_call(call)
+                async with self._rules.in_order(call, earlier) if self._rules else _AT_ONCE:
+                    await self._execute_call(call)
             except (LimitHit, RunSuspended, CallNotSent) as stop:  # The others finish, so that none is left in doubt.
                 stops.append(stop)
 
         cancellations, self._acting = _cancellations(), set()
-        tasks = {call.id: asyncio.create_task(make(call)) for call in calls}
+        tasks: dict[str, asyncio.Task[None]] = {}
+        for call in calls:
+            tasks[call.id] = asyncio.create_task(make(call, [*tasks.values()] if self._rules else []))
         try:
             done, _ = await asyncio.wait(tasks.values(), return_when=asyncio.FIRST_EXCEPTION)
             for task in done:
@@ -96,9 +105,12 @@ class Executor:
             if in_doubt and not self._may_go_on(tool, call):
                 raise Pause("unknown", IN_DOUBT)
             await self._check_with_toolset(tool)
-            if reason := self._why_approval_is_needed(tool, asked):
+            by_rule = await self._apply_rules(tool, call) if self._rules else None
+            if reason := self._why_approval_is_needed(tool, asked, by_rule):
                 await self._approve(call, reason)
                 await self._check_with_toolset(tool)  # A person can take longer than the gate's evidence lasts.
+                if self._rules:  # Meanwhile a rule may have come to deny it.
+                    await self._apply_rules(tool, call)
             recording = time.monotonic()
             await self._record_intent(tool, call, in_doubt=in_doubt)
             if self._recorder.waits_for_readers and time.monotonic() - recording > _NO_WAIT:
@@ -171,9 +183,11 @@ class Executor:
             raise _Denied(f"The arguments could not be checked: a validator raised {type(error).__name__}.") from None
 
     def _may_go_on(self, tool: Tool, call: ToolCall) -> bool:
+        return tool.idempotent or call.id in self._state.waiting.resolutions or self._only_goes_on(tool, call)
+
+    def _only_goes_on(self, tool: Tool, call: ToolCall) -> bool:
         """A sub-agent resumes from its own events, and a remote task is asked after, so neither is a repeat."""
-        is_followed_or_resolved = call.id in self._state.remote_tasks or call.id in self._state.waiting.resolutions
-        return tool.idempotent or tool.delegates or is_followed_or_resolved or self._state.waiting.can_continue(call.id)
+        return tool.delegates or call.id in self._state.remote_tasks or self._state.waiting.can_continue(call.id)
 
     async def _check_with_toolset(self, tool: Tool) -> None:
         """For a server's tool, this is the gate and the pin."""
@@ -188,7 +202,17 @@ class Executor:
         if objection is not None:  # Only None allows: a check that returns False means to refuse.
             raise _Denied(f"The tool is withheld. {objection}")
 
-    def _why_approval_is_needed(self, tool: Tool, call: ToolCall) -> str | None:
+    async def _apply_rules(self, tool: Tool, call: ToolCall) -> str | None:
+        """Why the rules ask about the call, if they do."""
+        assert self._rules
+        if call.id in self._state.started_calls and self._only_goes_on(tool, call):
+            return None
+        objection = await self._rules.objection_to(tool, call)
+        if objection and objection.action == "deny":
+            raise _Denied(objection.reason)
+        return objection.reason if objection else None
+
+    def _why_approval_is_needed(self, tool: Tool, call: ToolCall, by_rule: str | None) -> str | None:
         # A call that was started before is not a new one: a person has said to retry it, or it only goes on.
         if not (tool.idempotent or call.id in self._state.started_calls):
             records = [one.state.calls for one in self._recorder.payers]
@@ -198,7 +222,11 @@ class Executor:
             if any(call.name in calls.unknown_tools for calls in records):
                 return "An earlier call of this tool may have taken effect, and this one may repeat it."
         # A call that was put up for approval still needs it if `ask` has since been taken off.
-        return self._state.waiting.asked.get(call.id) or ("The agent wants to make this call." if tool.ask else None)
+        return (
+            self._state.waiting.asked.get(call.id)
+            or by_rule
+            or ("The agent wants to make this call." if tool.ask else None)
+        )
 
     async def _approve(self, call: ToolCall, reason: str) -> None:
         if refusal := await (self._run.approver or Approver()).request_approval(self._recorder, call, reason):

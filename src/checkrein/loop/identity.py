@@ -58,7 +58,15 @@ def safeguards(config: AgentConfig) -> dict[str, str]:
     nothing_to_spend = [name for name in _FIRST_LIMITS if given.get(name) == 0]
     parts = [given | {name: given.get(name) or 0 for name in _FIRST_LIMITS}, config.settings.turn_limit]
     checks = [[rule.name for rule in rules] for rules in (config.settings.guardrails, config.settings.input_guardrails)]
-    return _digests({"set of limits": parts + nothing_to_spend, "`ask`": asking, "list of guardrails": checks})
+    rules = [[it.tool, it.then, it.condition] for it in config.settings.rules]
+    return _digests(
+        {
+            "list of rules": rules,
+            "set of limits": parts + nothing_to_spend,
+            "`ask`": asking,
+            "list of guardrails": checks,
+        }
+    )
 
 
 def _digests(parts: dict[str, Any]) -> dict[str, str]:

@@ -34,6 +34,7 @@ from .model_step import request_reply
 from .on_event import heard
 from .prompt_step import admit_prompt
 from .resume import distrust_changed_tools, note_changed_agent, taken_up
+from .rule_targets import refuse_idle_rules
 from .run import Run
 from .system_prompt import own_system
 
@@ -136,10 +137,13 @@ async def _drive_in_time(run: Run, *, is_first: bool) -> None:
             run.system = await own_system(run)
             async with Connections() as run.connections, config.open_tools(run.context) as run.tools:
                 distrust_changed_tools(run)
+                if settings.rules and config is run.entry:
+                    refuse_idle_rules(config, run.tools.tools.values())
                 executor = Executor(
                     run.context,
                     run.tools,
                     hooks=config.hooks,
+                    rules=run.rules,
                     max_result_chars=settings.max_result_chars,
                     allows_calls=settings.tool_choice != "none",
                 )

@@ -10,6 +10,7 @@ from .._base.errors import SetupError
 from .._base.text import portable_name
 from ..executor.approval import Approver
 from ..models.base import Connections
+from ..rules.rule import BaseRule
 from ..state.recorder import Recorder, run_id_or_new
 from ..state.state import State
 from ..tools.context import RunContext, checked_context, current_run
@@ -86,6 +87,11 @@ class Run(Recorder):
             if 0 < (place := self.state.fallback) <= len(self.agent.fallbacks)
             else self.agent
         )
+
+    @property
+    def rules(self) -> list[BaseRule]:
+        """Its agent's, and those of every run above it. A spawned copy has its parent's only once."""
+        return list({id(rule): rule for one in self.payers for rule in one.agent.settings.rules}.values())
 
     @property
     def depth_left(self) -> int:

@@ -18,6 +18,7 @@ from ..executor.hooks import Hooks
 from ..journal.journal import Journal
 from ..models.base import Model
 from ..models.settings import ModelSettings
+from ..rules.rule import AnyRule
 from ..servers.gate import Preflight, preflight_shorthand
 from ..servers.lock import Lock
 from ..types.hosted import Hosted, WebSearch, read_hosted
@@ -124,6 +125,7 @@ class Settings(ModelSettings):
     input_guardrails: Annotated[tuple[AnyGuardrail, ...], BeforeValidator(_one_or_many)] = ()
     guardrail_retries: Annotated[int, Field(ge=0)] = 2
     output_retries: Annotated[int, Field(ge=0)] = 2
+    rules: Annotated[tuple[AnyRule, ...], BeforeValidator(_one_or_many)] = ()
     ask: Names = ()
     root: Path | None = None
     protect: tuple[Path, ...] = ()

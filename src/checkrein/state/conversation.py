@@ -2,15 +2,15 @@
 
 import copy
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec.structs import replace
 
 from ..types.checkpoint import SENDS_PER_CHECKPOINT
-from ..types.events import ContextShrunk, ContextSummarised, Cut, ToolFinished
+from ..types.events import ContextShrunk, ContextSummarised, Cut, ToolFinished, ToolStarted
 from ..types.history import pair_calls
 from ..types.messages import Memo, Message, Text, Thinking, ToolCall, ToolResult
-from ..types.summary import AFTER_SUMMARY, BEFORE_SUMMARY, summary_message
+from ..types.summary import AFTER_SUMMARY, BEFORE_SUMMARY, answered_calls, summary_message
 
 PAGER = "read_cut_result"
 
@@ -76,9 +76,17 @@ class Conversation:
     def add_feedback(self, text: str) -> None:
         self.messages.append(Message("user", (Text(text),)))
 
-    def add_finished(self, event: ToolFinished) -> None:
+    def answered_calls(self) -> Iterator[tuple[ToolCall, ToolResult]]:
+        """Each call that has its result, also in a turn that is not over."""
+        yield from answered_calls(self.messages)
+        yield from ((call, self._results[call.id]) for call in self.messages[-1].tool_calls if call.id in self._results)
+
+    def add_finished(self, event: ToolFinished, started: ToolStarted | None) -> None:
         text = event.text if event.cut_at is None else self._cut(event.call_id, event.text, event.cut_at)
-        self.add_result(ToolResult(event.call_id, event.name, text, event.outcome, event.media))
+        changed = (
+            started.arguments if started and started.arguments != self.open_calls[event.call_id].arguments else None
+        )
+        self.add_result(ToolResult(event.call_id, event.name, text, event.outcome, event.media, made_with=changed))
 
     def add_result(self, result: ToolResult) -> None:
         del self.open_calls[result.call_id]
@@ -97,7 +105,7 @@ class Conversation:
             self._shrink(event.cuts)
             first_changed = min((cut.message for cut in event.cuts), default=len(self.messages))
         else:
-            self._summarise(event.messages, event.summary, unknown_calls)
+            self._summarise(event.messages, event.summary, unknown_calls, keeps_calls=event.keeps_calls)
             first_changed = 0
         # A signature may cover all that precedes its thinking. But some models refuse the results of calls whose
         # thinking is missing, so the last reply keeps its own until a provider objects.
@@ -112,8 +120,8 @@ class Conversation:
             self.prompt_at, self._withdrawn = len(self.before_prompt), {}
             self.whole_results = self.whole_results_before_prompt
 
-    def _summarise(self, end: int, text: str, unknown_calls: Sequence[ToolCall]) -> None:
-        summary = summary_message(text, self.accepted(end), unknown_calls)
+    def _summarise(self, end: int, text: str, unknown_calls: Sequence[ToolCall], *, keeps_calls: bool) -> None:
+        summary = summary_message(text, self.accepted(end), unknown_calls, keeps_calls=keeps_calls)
         keeps_prompt = end > self.prompt_at
         start = [self.messages[self.prompt_at], summary, AFTER_SUMMARY] if keeps_prompt else [BEFORE_SUMMARY, summary]
         self.messages[:end], shift = start, len(start) - end

@@ -93,6 +93,8 @@ class Shared:
         self.grace = Grace()
         self.asking = asyncio.Lock()
         """A person gets one question at a time."""
+        self.in_order = asyncio.Lock()
+        """Held by a call whose rules read the calls before it."""
         self.chat: Callable[[], object | None] = lambda: None
         """A weak reference to the chat that this is a send of. Dropping a chat closes its sessions."""
 

@@ -129,7 +129,7 @@ class State:
                 self.started_calls[event.call_id] = event
             case e.ToolFinished():
                 self.calls.add(self.conversation.open_calls[event.call_id], event.outcome)
-                self.conversation.add_finished(event)
+                self.conversation.add_finished(event, self.started_calls.get(event.call_id))
                 if event.outcome == "ok":
                     self.results[event.call_id] = event
                 if child := self.children.get(f"{self.started.run_id}/{event.call_id}"):

@@ -66,6 +66,8 @@ class Tool(ToolSpec):
     """For Checkrein's own use: gives the call, not yet made. It may raise `InvalidArguments`."""
     validated: Callable[[dict[str, Any]], object] | None = None
     """For Checkrein's own use: the arguments as the tool receives them, in which `50` and `"50.00"` may be equal."""
+    parameters: tuple[str, ...] = ()
+    """For Checkrein's own use: the names in what `validated` gives."""
     delegates: bool = False
     """It runs a sub-agent."""
     hands_to: str | None = None

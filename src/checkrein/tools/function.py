@@ -130,6 +130,7 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         checker=checker,
         prepare=prepare,
         validated=validated,
+        parameters=tuple(parameter.name for parameter in parameters),
         timeout=options.timeout,
         idempotent=options.idempotent,
         ask=options.ask,

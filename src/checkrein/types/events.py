@@ -309,6 +309,17 @@ class CallResolved(Recorded, frozen=True):
     result: str | None = None
 
 
+class RuleApplied(Recorded, frozen=True):
+    """A rule or a quota has denied a call, or asks for a person's approval of it."""
+
+    call_id: str
+    name: str
+    action: Literal["ask", "deny"]
+    rule: str
+    """The rule, in words."""
+    reason: str
+
+
 class ApprovalRequested(Recorded, frozen=True):
     """A call waits for a person. `on_approval` is given this event."""
 
@@ -436,6 +447,8 @@ class ContextSummarised(Recorded, frozen=True):
     messages: int
     summary: str
     removed_size: int = 0
+    keeps_calls: bool = False
+    """The calls that it replaces are remembered, without their results, for rules that read them."""
 
 
 class GuardrailPassed(Recorded, frozen=True):

@@ -107,6 +107,8 @@ class ToolResult(_Part, tag="tool_result", frozen=True):
     media: tuple[Media, ...] = ()
     unknown_calls: tuple[ToolCall, ...] = ()
     """In a history: calls that other agents made on the way, and that may or may not have taken effect."""
+    made_with: dict[str, Any] | None = None
+    """The arguments that the call was made with, if a hook or a person changed the model's."""
 
 
 class HostedStep(_Part, tag="hosted", frozen=True):

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 
 import msgspec
 from msgspec import Struct, field
 
 from .._base.errors import SetupError
-from .messages import Message, Text, ToolCall
+from .messages import Message, Text, ToolCall, ToolResult
 
 SUMMARY_RUN = "summary_"
 """How the name of a child run that writes a summary begins."""
@@ -25,9 +26,13 @@ class Replaced(Struct, frozen=True, omit_defaults=True):
     replies: dict[str, int] = field(default_factory=dict)
     """How many replies each provider gave."""
     unknown_calls: tuple[ToolCall, ...] = ()
+    calls: tuple[tuple[ToolCall, ToolResult], ...] = ()
+    """For rules: the calls that were made, and their outcomes."""
 
 
-def summary_message(text: str, replaced: Sequence[Message], unknown_calls: Sequence[ToolCall]) -> Message:
+def summary_message(
+    text: str, replaced: Sequence[Message], unknown_calls: Sequence[ToolCall], *, keeps_calls: bool = False
+) -> Message:
     """The model wrote the summary, so it has the model's role, and the authority of neither the owner nor the user."""
     replies = Counter(message.provider for message in replaced if message.provider)
     for earlier in summaries_in(replaced):
@@ -39,7 +44,12 @@ def summary_message(text: str, replaced: Sequence[Message], unknown_calls: Seque
             arguments = msgspec.json.encode(call.arguments)[:_LONGEST_ARGUMENTS].decode(errors="ignore")
             lines.append(f"- {call.name} {arguments}")
     calls = tuple(ToolCall(call.id, call.name, call.arguments) for call in unknown_calls)
-    kept = msgspec.json.decode(msgspec.json.encode(Replaced(dict(replies), calls)))
+    made = [pair for earlier in summaries_in(replaced) for pair in earlier.calls]
+    for call, result in answered_calls(replaced) if keeps_calls else ():
+        if result.outcome != "not_run":
+            outcome = ToolResult(call.id, call.name, "", result.outcome, made_with=result.made_with)
+            made.append((ToolCall(call.id, call.name, call.arguments), outcome))
+    kept = msgspec.json.decode(msgspec.json.encode(Replaced(dict(replies), calls, tuple(made))))
     return Message("assistant", (Text("\n".join(lines), {_KEY: kept}),))
 
 
@@ -57,3 +67,9 @@ def summaries_in(messages: Iterable[Message]) -> Iterator[Replaced]:
 def is_summary_run(run_id: str) -> bool:
     """Whether this child run writes a summary for its parent."""
     return run_id.rpartition("/")[2].startswith(SUMMARY_RUN)
+
+
+def answered_calls(messages: Sequence[Message]) -> Iterator[tuple[ToolCall, ToolResult]]:
+    for asked, answered in pairwise(messages):
+        if answered.role == "tool":
+            yield from zip(asked.tool_calls, answered.tool_results, strict=True)
