@@ -1,6 +1,7 @@
 """What the suite runs for each scenario: an agent with the default gate, whose user logs in when told to."""
 
 import json
+import logging
 import os
 import sys
 from urllib.request import urlopen
@@ -11,6 +12,9 @@ URL, SCENARIO = sys.argv[-1], os.environ["MCP_CONFORMANCE_SCENARIO"]
 GIVEN = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
 MOST_LOGINS = 2
 ARGUMENTS = {"add_numbers": {"a": 2, "b": 3}, "valid_tool": {"region": "us-west1"}}
+
+# The test reads stderr, and a denial before the first login is expected.
+logging.getLogger("checkrein").setLevel(logging.ERROR)
 
 
 def issuer():
