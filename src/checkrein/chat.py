@@ -20,6 +20,7 @@ from .loop.loop import execute
 from .loop.on_event import OnEvent
 from .loop.run import Run
 from .state.checkpoint import checkpoint_of
+from .state.labels import Labels
 from .state.state import State, fold
 from .stream import Stream
 from .tools.context import checked_context
@@ -73,7 +74,7 @@ class Chat[OutputT]:
         """A copy of the conversation as plain data, ready for JSON and for `agent.chat(history=...)`."""
         if self._unread and self._journal:
             self._last, self._unread = run_blocking(self._journal.state(self._unread)), None
-        return dump_history([*(self._last.history() if self._last else ()), *self._added])
+        return dump_history(Labels().add_messages([*(self._last.history() if self._last else ()), *self._added]))
 
     @property
     def turn_count(self) -> int:
@@ -139,7 +140,7 @@ class Chat[OutputT]:
             self._added.append(loaded)
 
     async def clear(self) -> None:
-        """Start the conversation afresh. Its saved sends stay on the record until they are pruned."""
+        """Start the conversation afresh, with no labels. Its saved sends stay on the record until they are pruned."""
         with self._exclusive():
             if self._journal:
                 await self._journal.clear_chat(self.id)

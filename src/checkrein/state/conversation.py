@@ -9,15 +9,17 @@ from msgspec.structs import replace
 from ..types.checkpoint import SENDS_PER_CHECKPOINT
 from ..types.events import ContextShrunk, ContextSummarised, Cut, ToolFinished, ToolStarted
 from ..types.history import pair_calls
-from ..types.messages import Memo, Message, Text, Thinking, ToolCall, ToolResult
+from ..types.messages import Memo, Message, Text, Thinking, ToolCall, ToolResult, labelled
 from ..types.summary import AFTER_SUMMARY, BEFORE_SUMMARY, answered_calls, summary_message
+from .labels import Labels
 
 PAGER = "read_cut_result"
 
 
 class Conversation:
     def __init__(self, history: Sequence[Message] = ()) -> None:
-        self.messages = pair_calls(history)
+        self.labels = Labels()
+        self.messages = self.labels.add_messages(pair_calls(history))
         self.before_prompt = tuple(self.messages)
         self.whole_results: dict[str, str] = {}
         """Results of which the model has seen only the start, by call id."""
@@ -46,7 +48,8 @@ class Conversation:
 
     def start_from(self, messages: Sequence[Message], whole_results: dict[str, str], last_call_number: int) -> None:
         """Put what earlier sends left ahead of the history."""
-        self.messages[:0] = messages
+        self.labels = Labels()
+        self.messages = self.labels.add_messages([*messages, *self.messages])
         self.before_prompt = tuple(self.messages)
         self.prompt_at = self._reply_at = len(self.messages)
         self.whole_results, self.whole_results_before_prompt = dict(whole_results), whole_results
@@ -56,16 +59,27 @@ class Conversation:
         twin = copy.copy(self)
         twin.messages, twin.open_calls = list(self.messages), dict(self.open_calls)
         twin._results, twin._withdrawn = dict(self._results), dict(self._withdrawn)
-        twin.whole_results = dict(self.whole_results)
+        twin.whole_results, twin.labels = dict(self.whole_results), copy.copy(self.labels)
         return twin
+
+    def _append(self, message: Message) -> None:
+        self.messages.append(self.labels.add_message(message))
+
+    def add_labels(self, labels: Sequence[str], call_id: str | None) -> None:
+        """Label the result that a call is yet to have or, with no call, the conversation from its last message on."""
+        if call_id is not None:
+            self.labels.expect(call_id, labels)
+        else:
+            self.labels.shown = self.labels.shown.union(labels)
+            self.messages[-1] = labelled(self.messages[-1], labels)
 
     def add_prompt(self, prompt: Message, *, keep_remarks: bool) -> None:
         self.keeps_remarks = keep_remarks
-        self.messages.append(prompt)
+        self._append(prompt)
 
     def add_reply(self, reply: Message) -> None:
         self._reply_at = len(self.messages)
-        self.messages.append(reply)
+        self._append(reply)
         self.open_calls = {call.id: call for call in reply.tool_calls}
         self.last_call_number += len(self.open_calls)
 
@@ -74,7 +88,7 @@ class Conversation:
         self.open_calls = {}
 
     def add_feedback(self, text: str) -> None:
-        self.messages.append(Message("user", (Text(text),)))
+        self._append(Message("user", (Text(text),)))
 
     def answered_calls(self) -> Iterator[tuple[ToolCall, ToolResult]]:
         """Each call that has its result, also in a turn that is not over."""
@@ -91,10 +105,11 @@ class Conversation:
     def add_result(self, result: ToolResult) -> None:
         del self.open_calls[result.call_id]
         self._results[result.call_id] = result
+        self.labels.add_result(result)
         if not self.open_calls:
             # In the order of the calls, so that the conversation does not depend on which finished first.
             calls = self.messages[-1].tool_calls
-            self.messages.append(Message("tool", tuple(self._results.pop(call.id) for call in calls)))
+            self._append(Message("tool", tuple(self._results.pop(call.id) for call in calls)))
 
     def withdraw_reply(self, finishing_tool: str | None) -> None:
         """Keep the last reply, and the feedback on it, out of the history. Its calls of other tools stay."""
@@ -123,7 +138,8 @@ class Conversation:
     def _summarise(self, end: int, text: str, unknown_calls: Sequence[ToolCall], *, keeps_calls: bool) -> None:
         summary = summary_message(text, self.accepted(end), unknown_calls, keeps_calls=keeps_calls)
         keeps_prompt = end > self.prompt_at
-        start = [self.messages[self.prompt_at], summary, AFTER_SUMMARY] if keeps_prompt else [BEFORE_SUMMARY, summary]
+        before, summary, after = (labelled(it, self.labels.shown) for it in (BEFORE_SUMMARY, summary, AFTER_SUMMARY))
+        start = [self.messages[self.prompt_at], summary, after] if keeps_prompt else [before, summary]
         self.messages[:end], shift = start, len(start) - end
         self.prompt_at = 0 if keeps_prompt else self.prompt_at + shift
         self._reply_at = max(self._reply_at, end) + shift
@@ -140,7 +156,7 @@ class Conversation:
             text = self._cut(result.call_id, whole, cut.keep) if len(whole) > cut.keep else whole
             note = "\n[Its media was removed to make room.]" if result.media else ""
             results[cut.result] = replace(result, text=text + note, media=())
-            self.messages[cut.message] = Message("tool", tuple(results))
+            self.messages[cut.message] = replace(self.messages[cut.message], content=tuple(results))
 
     def _cut(self, call_id: str, text: str, keep: int) -> str:
         self.whole_results[call_id] = text
@@ -173,7 +189,7 @@ class Conversation:
     def history(self) -> list[Message]:
         """What a chat goes on from. A prompt that got nowhere is left out: it could spoil every later send."""
         kept = self.accepted()
-        if kept[-1:] == [AFTER_SUMMARY]:  # The next prompt takes its place.
+        if kept and kept[-1].content == AFTER_SUMMARY.content:  # The next prompt takes its place.
             kept.pop()
         answered = any(message.role == "assistant" for message in kept[self.prompt_at :])
         return kept if answered else kept[: self.prompt_at]

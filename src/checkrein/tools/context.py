@@ -3,7 +3,7 @@
 import contextvars
 import copy
 import uuid
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -22,6 +22,21 @@ if TYPE_CHECKING:
     from .nesting import Scope
 
 
+class _LiveLabels:
+    """A field that a run's record answers, so that it is never out of date. A test may give it a value."""
+
+    def __get__(self, run: RunContext | None, owner: type | None = None) -> frozenset[str]:
+        if run is None:
+            return frozenset()
+        if run.recorder:
+            return run.recorder.state.labels_seen_by(run.call.id) if run.call else run.recorder.state.labels
+        given = vars(run)["labels"]
+        return frozenset([given] if isinstance(given, str) else given)
+
+    def __set__(self, run: RunContext, labels: Iterable[str]) -> None:
+        vars(run)["labels"] = labels
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RunContext[DepsT = Any]:
     """What a tool, a toolset or a hook knows of its run. A tool gets it through a parameter of this type.
@@ -37,6 +52,8 @@ class RunContext[DepsT = Any]:
     """The run's id. A sub-agent's is `parent/call`."""
     call: ToolCall | None = None
     """The tool call that is being made, if one is."""
+    labels: _LiveLabels = _LiveLabels()
+    """The labels of what the conversation has read, as a frozenset. In a call, as they were when the model asked."""
     recorder: Recorder | None = field(default=None, repr=False)
     """For Checkrein's own use: the run's record. None outside a run."""
     approver: Approver | None = field(default=None, repr=False)

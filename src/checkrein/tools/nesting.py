@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._base.concurrency import setting
 from .._base.errors import CheckreinError
-from ..types.events import ToolStarted
+from ..types.events import Labelled, ToolStarted
 from ..types.messages import ToolCall
 from .context import RunContext, current_run
 
@@ -27,11 +27,24 @@ class Scope:
         self.is_recording = True
         self.had_effects = False
         """Whether a run that was started here has made a call that is not safe to repeat."""
+        self._call = call
+        self._labels_read = frozenset[str]()
+        """Those of the runs that were started here and have ended."""
         self._current = setting(current_run, replace(run, call=call, scope=self))
         self._pid = os.getpid()
         self._is_open = True
         self._was_interrupted = False
         self._running: dict[concurrent.futures.Future[None], asyncio.Task[Any]] = {}
+
+    @property
+    def labels(self) -> frozenset[str]:
+        """Those of all that the code here may have in hand: its arguments, what it reads, and other runs' answers."""
+        return self._labels_recorded | self._labels_read
+
+    @property
+    def _labels_recorded(self) -> frozenset[str]:
+        labels, call = self.recorder.state.conversation.labels, self._call
+        return labels.seen_by(call.id) | labels.of_result(call.id) if call else labels.shown
 
     async def __aenter__(self) -> None:
         self._current.__enter__()
@@ -54,6 +67,11 @@ class Scope:
                 await self._wait()
             finally:
                 self.is_recording = False
+                self._record_labels()
+
+    def _record_labels(self) -> None:
+        if self._labels_read and (new := self._labels_read - self._labels_recorded) and not self.recorder.state.ended:
+            self.recorder.note(Labelled(tuple(sorted(new)), self._call.id if self._call else None))
 
     async def _wait(self) -> None:
         while running := list(self._running):
@@ -76,6 +94,7 @@ class Scope:
             happened = (event.innermost for event in inner.state.events)
             self.had_effects |= any(isinstance(it, ToolStarted) and not it.idempotent for it in happened)
             with shared.purse.lock:
+                self._labels_read |= inner.state.labels
                 self._running.pop(done, None)
             done.set_result(None)
 

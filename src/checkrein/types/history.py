@@ -7,7 +7,7 @@ import msgspec
 
 from .._base.errors import SetupError
 from .._base.json_schema import parse_json
-from .messages import UNKNOWN_OUTCOME, HostedStep, Media, Message, Text, Thinking, ToolCall, ToolResult
+from .messages import UNKNOWN_OUTCOME, HostedStep, Media, Message, Text, Thinking, ToolCall, ToolResult, labelled
 from .summary import summaries_in
 
 FORMAT_VERSION = 1
@@ -67,16 +67,18 @@ def pair_calls(messages: Sequence[Message]) -> list[Message]:
     paired: list[Message] = []
     calls: list[ToolCall] = []
     results: dict[str, ToolResult] = {}
+    labels: tuple[str, ...] = ()
     for message in [*messages, None]:
         if message and message.role == "tool":
             results |= {result.call_id: result for result in message.tool_results}
+            labels += message.labels
             continue
         if strays := results.keys() - {call.id for call in calls}:
             raise SetupError(f"The history has a result for {min(strays)!r}, but no such call just before it.")
         if calls:
             answers = (results.get(call.id) or ToolResult(call.id, call.name, INTERRUPTED, "unknown") for call in calls)
-            paired.append(Message("tool", tuple(answers)))
+            paired.append(labelled(Message("tool", tuple(answers)), labels))
         if message:
             paired.append(message)
-            calls, results = message.tool_calls, {}
+            calls, results, labels = message.tool_calls, {}, ()
     return paired

@@ -1,6 +1,6 @@
 """Tools that the provider runs, as a user declares them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 from pydantic import Field, JsonValue, model_validator
@@ -19,6 +19,8 @@ class WebSearch(Options):
     """Search only these sites."""
     blocked_domains: Names = ()
     """Never search these sites."""
+    labels: Names = ()
+    """Labels that the conversation gets once the provider has searched, for rules to test."""
 
     @model_validator(mode="after")
     def _has_one_list(self) -> Self:
@@ -34,8 +36,8 @@ class WebSearch(Options):
         return self.max_uses
 
     def to_data(self) -> dict[str, Any]:
-        """The tool as an agent file has it."""
-        return {WEB_SEARCH: self.model_dump(mode="json", exclude_defaults=True)}
+        """What the provider is asked for, as an agent file has it."""
+        return {WEB_SEARCH: self.model_dump(mode="json", exclude_defaults=True, exclude={"labels"})}
 
 
 class Hosted(Options):
@@ -45,10 +47,12 @@ class Hosted(Options):
 
     definition: Annotated[dict[str, JsonValue], Field(min_length=1, repr=False)]  # It may hold a token.
     """The tool in the provider's own form. It is sent as it is."""
+    labels: Names = ()
+    """Labels that the conversation gets once the provider has used the tool, for rules to test."""
 
     if TYPE_CHECKING:
 
-        def __init__(self, definition: Mapping[str, Any]) -> None: ...
+        def __init__(self, definition: Mapping[str, Any], *, labels: Sequence[str] | str = ()) -> None: ...
 
     @property
     def most_searches(self) -> int | None:
@@ -58,7 +62,7 @@ class Hosted(Options):
         return uses if type(uses) is int and uses > 0 else None
 
     def to_data(self) -> dict[str, Any]:
-        """The tool as an agent file has it."""
+        """What the provider is asked for, as an agent file has it."""
         return {"hosted": self.definition}
 
 
@@ -69,6 +73,8 @@ class HostedEntry(Options):
     """The provider's own web search."""
     hosted: Annotated[dict[str, JsonValue], Field(min_length=1)] | None = None
     """Any other tool, in the provider's own form."""
+    labels: Names = ()
+    """Labels that the conversation gets once the provider has used the tool, for rules to test."""
 
     @model_validator(mode="after")
     def _names_one_tool(self) -> Self:
@@ -81,8 +87,9 @@ def read_hosted(given: Any) -> Any:
     """An entry of `tools`, with the plain forms of a provider's tool made into the tool."""
     if isinstance(given, str):
         return WebSearch() if given == WEB_SEARCH else given
-    if isinstance(given, dict) and given.keys() & HostedEntry.model_fields.keys():
+    if isinstance(given, dict) and given.keys() & {WEB_SEARCH, "hosted"}:
         given = HostedEntry(**given)
     if isinstance(given, HostedEntry):
-        return given.web_search or Hosted(given.hosted or {})
+        tool = given.web_search or Hosted(given.hosted or {})
+        return tool.model_copy(update={"labels": (*tool.labels, *given.labels)}) if given.labels else tool
     return given

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import mimetypes
 import os
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from pathlib import Path
 from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from .._base.errors import SetupError
 from .._base.files import LARGEST_INPUT, read_limited
@@ -130,6 +131,8 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
     role: Literal["user", "assistant", "tool"]
     content: tuple[Part, ...]
     provider: str | None = None
+    labels: tuple[str, ...] = ()
+    """The labels of all that the conversation had read, up to and including this message. No provider is sent them."""
 
     @property
     def text(self) -> str:
@@ -165,6 +168,13 @@ class Message(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, 
     def tool_results(self) -> list[ToolResult]:
         """The results that it holds."""
         return [part for part in self.content if isinstance(part, ToolResult)]
+
+
+def labelled(message: Message, labels: Collection[str]) -> Message:
+    """The message with these labels as well as its own."""
+    if all(label in message.labels for label in labels):
+        return message
+    return replace(message, labels=tuple(sorted({*message.labels, *labels})))
 
 
 Memo = dict[Hashable, tuple[Sequence[Message], Any]]
