@@ -74,6 +74,7 @@ lazy from .types.events import GuardrailEscalation as GuardrailEscalation
 lazy from .types.events import GuardrailFailed as GuardrailFailed
 lazy from .types.events import GuardrailPassed as GuardrailPassed
 lazy from .types.events import HandedOff as HandedOff
+lazy from .types.events import Labelled as Labelled
 lazy from .types.events import LimitReached as LimitReached
 lazy from .types.events import Logged as Logged
 lazy from .types.events import ModelRequested as ModelRequested

@@ -125,7 +125,10 @@ class Recording:
 
     async def _decide_as_recorded(self, run: RunContext, _: Message) -> None:
         """Stands for the people who decided in the recorded run."""
-        cast(Run, run.recorder).state.waiting.decisions |= self.track(run.run_id).state.waiting.decisions
+        live, then = cast(Run, run.recorder), self.track(run.run_id).state
+        live.state.waiting.decisions |= then.waiting.decisions
+        for inherited in (it for it in then.events[1:2] if isinstance(it, e.Labelled) and not live.parent):
+            live.note(e.Labelled(inherited.labels))  # Another run's tool had started the recorded run.
 
     def _compact(self, run: Recorder) -> None:
         """Summaries are taken from the recording, so a replay depends on no price list and no wording of ours."""
@@ -164,6 +167,9 @@ class Recording:
         """What came of the call that is being made."""
         recorder, call = current_call()
         track = self.track(recorder.id)
+        then, now = (it.conversation.labels.of_result(call.id) for it in (track.state, recorder.state))
+        if then - now:
+            recorder.note(e.Labelled(tuple(sorted(then - now)), call.id))
         if finished := track.results.get(call.id):
             return ToolOutput(finished.text, finished.outcome, finished.media)
         waiting = track.state.waiting
@@ -268,6 +274,7 @@ class _RecordedToolset(Toolset):
                 raise ReplayMismatch(
                     f"The recorded run was not offered {', '.join(sorted(new))} of the server {server.name!r}."
                 )
+        labels = {server.name: server.settings.labels for server in self.config.servers.servers}
         for name, tool in track.server_tools.items():
             if not allowed.get(tool.server or "", set()).isdisjoint({"*", tool.key}):
                 yield Tool(
@@ -279,6 +286,7 @@ class _RecordedToolset(Toolset):
                     idempotent=True,
                     server=tool.server,
                     key=tool.key,
+                    labels=labels.get(tool.server or "", ()),
                 )
 
 
@@ -359,6 +367,7 @@ def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withhe
         if it.name not in withheld
     }
     system = without_folders(prepared.system) or ""
+    messages = [msgspec.structs.replace(it, labels=()) for it in messages]  # The model is not sent them.
     return {**prepared.settings, "system": system.split("\n"), "tools": tools, "messages": messages}
 
 

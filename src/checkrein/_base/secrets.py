@@ -30,7 +30,7 @@ _PLACEHOLDERS = re.compile(
 _NEVER_REWRITTEN = frozenset(
     {"id", "run_id", "call_id", "task_id", "provider_id", "chat", "after", "agent", "origin", "name", "server", "key"}
     | {"model", "provider", "finishing_tool", "role", "mime_type", "finish", "outcome", "status", "kind", "cause"}
-    | {"level", "limit", "clamped_by", "action", "on_failure"}
+    | {"level", "limit", "clamped_by", "action", "on_failure", "labels"}
 )
 
 _run_tokens: ContextVar[_Recent | None] = ContextVar("run_tokens", default=None)

@@ -56,6 +56,8 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
             return f"model: {event.finish} ({spent})", "\n".join(filter(None, said)), "plain"
         case e.RequestFailed():
             return "request failed", event.reason, "bad"
+        case e.Labelled():
+            return f"{event.call_id or 'conversation'} labelled", ", ".join(event.labels), "plain"
         case e.ToolStarted():
             return f"{event.call_id} {event.name} sent", "", "plain"
         case e.ToolFinished():

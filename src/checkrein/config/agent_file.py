@@ -21,7 +21,7 @@ from ..servers.a2a.settings import A2ASettings
 from ..servers.lock import FILE_NAME, Lock
 from ..servers.mcp.settings import MCPSettings, command_words
 from ..types.hosted import HostedEntry
-from .tool_names import ToolEntry, one_or_many
+from .tool_names import BuiltinEntry, ToolEntry, one_or_many
 from .yaml_document import Document, read_data
 
 # Variables are not expanded in text for the model: a variable may hold a secret, and a prompt may hold code.
@@ -72,9 +72,12 @@ class FileSettings(Settings, title="Checkrein agent"):
     """The provider, if `model` does not include it."""
     prompt: str | None = None
     """What to do. The command line may replace it."""
-    tools: Annotated[tuple[ToolEntry, ...], BeforeValidator(one_or_many, str | list[str | HostedEntry])] = ()
+    tools: Annotated[
+        tuple[ToolEntry, ...], BeforeValidator(one_or_many, str | list[str | HostedEntry | BuiltinEntry])
+    ] = ()
     """Built-ins: read, glob, grep, write, edit, log, emit, sleep, assert, prompt, spawn_agent, complete.
 
+    A built-in takes labels as in `read: {labels: [untrusted]}`.
     The provider runs `web_search`, `web_search: {max_uses: 3}` and `hosted: {...}`.
     """
     skills: dict[str, str] | tuple[str, ...] = ()

@@ -16,6 +16,7 @@ from ..journal.journal import Journal, MemoryJournal
 from ..journal.origin import AgentSource
 from ..loop.config import AgentConfig, Standby
 from ..loop.guardrails import placed_guardrails
+from ..loop.labels import refuse_misspelt_labels
 from ..loop.limits import check_ceiling
 from ..loop.rule_targets import refuse_idle_rules
 from ..loop.settings import AgentSettings
@@ -113,6 +114,7 @@ def build(
         config = replace(config, team={name: bound(agent, config) for name, agent in team.items()})
     if settings.rules:
         refuse_idle_rules(config)
+    refuse_misspelt_labels(config)
     for agent in (config, *config.team.values()):
         if (ceiling := agent.settings.limits.max_cost_usd) is not None:
             for helper in agent.with_helpers():

@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import Field, TypeAdapter, ValidatorFunctionWrapHandler, WrapValidator
 
 from .._base.errors import SetupError, did_you_mean
 from ..models.settings import CALL_MODES, ModelSettings
+from ..tools.labels import LabelOptions
 from ..types.hosted import WEB_SEARCH, HostedEntry, WebSearch
+lazy from ..builtins.catalog import NAMES
 
 
 def check_tool_names(settings: ModelSettings, names: Sequence[str], *, are_all: bool) -> None:
@@ -23,10 +25,20 @@ def check_tool_names(settings: ModelSettings, names: Sequence[str], *, are_all: 
             raise SetupError(f"The provider's tool {name!r} has the name of another. Rename yours.", setting=("tools",))
 
 
+BuiltinEntry = dict[str, LabelOptions]
+
+
+def is_builtin_entry(given: Any) -> bool:
+    """Whether it is a built-in with options, as in `read: {labels: [untrusted]}`."""
+    return isinstance(given, dict) and len(given) == 1 and str(*given).lower().removeprefix("nika:") in NAMES
+
+
 def _name_or_hosted(given: Any, as_either: ValidatorFunctionWrapHandler) -> Any:
     """A union would report a mistake once for each of its members."""
     if given == {WEB_SEARCH: None} or (isinstance(given, str) and given.lower() == "websearch"):
         given = WEB_SEARCH
+    if is_builtin_entry(given):
+        return TypeAdapter(BuiltinEntry).validate_python(given)
     return as_either(given) if isinstance(given, str) and given else HostedEntry.model_validate(given)
 
 
@@ -34,4 +46,4 @@ def one_or_many(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
-ToolEntry = Annotated[Annotated[str, Field(min_length=1)] | HostedEntry, WrapValidator(_name_or_hosted)]
+ToolEntry = Annotated[Annotated[str, Field(min_length=1)] | HostedEntry | BuiltinEntry, WrapValidator(_name_or_hosted)]

@@ -14,9 +14,11 @@ from ..servers.lock import Lock
 from ..servers.mcp.settings import MCPSettings
 from ..tools.base import Tool
 from ..tools.function import FunctionOptions, FunctionTool, function_tool
+from ..tools.labels import LabelOptions
 from ..tools.toolset import Toolset
 from ..types.hosted import Hosted, WebSearch
 from .skills import Skill
+from .tool_names import is_builtin_entry
 
 
 class SortedTools:
@@ -64,6 +66,11 @@ class SortedTools:
             self.sub_agents[self.local[-1].name] = config
         elif isinstance(target, str):
             self._add_builtin(target, options)
+        elif is_builtin_entry(given):
+            [(name, entry)] = given.items()
+            if not isinstance(entry, LabelOptions | dict):
+                raise SetupError(f"A built-in takes options as in {{{name!r}: {{'labels': ['untrusted']}}}}.")
+            self._add_builtin(name, FunctionOptions(labels=LabelOptions(**dict(entry)).labels))
         elif callable(target):
             self.local.append(function_tool(given))
         else:

@@ -22,7 +22,7 @@ from ..tools.context import RunContext, current_run
 from ..tools.nesting import Scope
 from ..tools.results import as_output
 from ..tools.toolset import ToolRegistry
-from ..types.events import CallWaiting, ToolFinished, ToolNotSent, ToolStarted
+from ..types.events import CallWaiting, Labelled, ToolFinished, ToolNotSent, ToolStarted
 from ..types.history import INTERRUPTED
 from ..types.messages import UNKNOWN_OUTCOME, ToolCall
 from ..types.tools import ToolOutput
@@ -233,6 +233,8 @@ class Executor:
             raise _Denied(refusal)
 
     async def _record_intent(self, tool: Tool, call: ToolCall, *, in_doubt: bool) -> None:
+        if tool.labels:  # Ahead of the call, so that a result that is lost in a crash has them too.
+            self._recorder.note(Labelled(tuple(tool.labels), call.id))
         try:
             await self._recorder.record(ToolStarted(call.id, call.name, call.arguments, tool.idempotent))
         except asyncio.CancelledError, CheckreinError:

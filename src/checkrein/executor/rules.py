@@ -52,7 +52,7 @@ class Rules:
             return calls_made(states, tools, but=(recorder.state, call.id))
 
         validated = replace(call, arguments=validated_arguments(tool, call.arguments))
-        return Facts(tool, validated, self._run.context, frozenset(), earlier_calls)
+        return Facts(tool, validated, self._run.context, recorder.state.labels_seen_by(call.id), earlier_calls)
 
     async def objection_to(self, tool: Tool, call: ToolCall) -> Objection | None:
         """It is recorded, unless it only repeats why a person was asked."""

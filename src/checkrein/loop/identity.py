@@ -11,6 +11,7 @@ from .._base.text import digest
 from ..journal.origin import home_of, relative, split
 from ..types.events import Origin, RunStarted
 from .config import AgentConfig
+from .labels import declared_labels
 
 _ROOT, _MOVED_ROOT = "root folder", "root folder, if moved"
 _FIRST_LIMITS = ("max_turns", "max_tokens", "max_cost_usd", "max_duration_secs")
@@ -62,6 +63,7 @@ def safeguards(config: AgentConfig) -> dict[str, str]:
     return _digests(
         {
             "list of rules": rules,
+            "set of labels": sorted(declared_labels(config)),
             "set of limits": parts + nothing_to_spend,
             "`ask`": asking,
             "list of guardrails": checks,

@@ -29,6 +29,7 @@ from .answer_step import judge_answer, judge_result, saved_output
 from .compaction import make_room
 from .config import AgentConfig
 from .handoffs import refuse_unknown_agents
+from .labels import inherit_labels, refuse_unknown_labels
 from .limits import LIMIT_STATUSES
 from .model_step import request_reply
 from .on_event import heard
@@ -95,7 +96,9 @@ async def execute(run: Run) -> Result[Any]:
 async def _run_to_an_end(run: Run, clean_up: ExitStack) -> None:
     stop = partial(run.end, resumable=True)
     try:
-        await run.record(RunResumed() if run.state.events else run.start)
+        run.note(RunResumed() if run.state.events else run.start)
+        inherit_labels(run)
+        await run.caught_up()
         with run.entry.redacting_errors():
             async with nullcontext() if run.parent else run.shared.at_end:
                 is_first = True
@@ -131,6 +134,7 @@ async def _drive_in_time(run: Run, *, is_first: bool) -> None:
             if is_first:
                 if not run.parent:
                     refuse_unrunnable(run.entry, can_pause=run.shared.log.can_pause)
+                    refuse_unknown_labels(run)
                 await run.call_hooks("before_run", run.state.started.prompt)
                 if not await admit_prompt(run, execute):
                     return

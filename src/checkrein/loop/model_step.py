@@ -29,6 +29,7 @@ from ..types.messages import Message, ToolCall, Usage
 from .compaction import compaction_cures
 from .deltas import Deltas
 from .fallbacks import avoid_outage, fail_over, is_worth_waiting
+from .labels import with_hosted_labels
 from .limits import admit, request_size
 from .run import Run
 
@@ -82,6 +83,7 @@ async def request_reply(run: Run) -> None:
         size = 0 if reply.usage else request_size(request, config.model)[0] + len(message.text + message.thinking)
         cut_in_call = finish == "length" and any(draft.kind == "call" for draft in reply.drafts)
         spent = _settle(run, requested, reply)
+        message = with_hosted_labels(config, message, spent[0])
         await run.record(ModelResponded(_without_secret_names(run, message), finish, *spent, size // 4, cut_in_call))
         await run.call_hooks("after_response", state.response)
     finally:

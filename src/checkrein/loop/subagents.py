@@ -70,6 +70,7 @@ def agent_tool(options: FunctionOptions) -> Tool:
         idempotent=options.idempotent,
         ask=options.ask,
         when=options.when,
+        labels=options.labels,
         ends_run=options.ends_run,
         delegates=True,
     )

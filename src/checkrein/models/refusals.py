@@ -80,7 +80,7 @@ class Refusals:
         for search in searches:
             if provider.search_options is None:
                 raise error("WebSearch. Search with a function or an MCP server, or give its own form in Hosted({...})")
-            for option in search.model_dump(exclude_defaults=True).keys() - provider.search_options:
+            for option in search.model_dump(exclude_defaults=True, exclude={"labels"}).keys() - provider.search_options:
                 raise error(f"{option} in WebSearch. Remove it")
             if search.max_uses and len(settings.hosted_tools) > 1 and provider.dialect == "responses":
                 raise error("max_uses beside a Hosted tool, whose calls it would count too. Remove max_uses")

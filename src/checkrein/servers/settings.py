@@ -13,7 +13,7 @@ from pydantic.json_schema import SkipJsonSchema
 
 from .._base.annotations import parameters_of
 from .._base.credentials import header_secrets, path_secrets, url_secrets
-from .._base.options import HEADER_NAME, HttpUrl, Options, Seconds
+from .._base.options import HEADER_NAME, HttpUrl, Names, Options, Seconds
 from ..preflight.route import Route
 
 
@@ -84,6 +84,8 @@ class ServerSettings(Options):
     """A PEM file of certificate authorities to trust besides the system's."""
     when: SkipJsonSchema[Callable[..., Any] | None] = None
     """Says from the `RunContext` whether a run gets this server. One that does not never contacts it."""
+    labels: Names = ()
+    """Labels that the conversation gets with any result from this server, for rules to test."""
     optional: bool = False
     """If the server is down or denied when a run starts, go on without it."""
     timeout: Seconds | None = 300

@@ -87,6 +87,15 @@ class State:
         return [call for call in calls if call.name != output_tool and call.id not in self.waiting.calls]
 
     @property
+    def labels(self) -> frozenset[str]:
+        """The labels of what the conversation has read. A turn's results count once they are all in."""
+        return self.conversation.labels.shown
+
+    def labels_seen_by(self, call_id: str) -> frozenset[str]:
+        """The labels that the conversation had when the model asked for this call."""
+        return self.conversation.labels.seen_by(call_id)
+
+    @property
     def baseline(self) -> Baseline | None:
         """The last report, unless it is another model's, whose tokens are not this one's."""
         return self.baselines[-1] if self.baselines and self.baselines[-1].model == self.started.model else None
@@ -178,6 +187,10 @@ class State:
                 child = self.child(event.run_id)
                 child.apply(event.event)
                 self.calls.unknown |= child.calls.unknown
+                if read := child.labels | child.conversation.labels.arrived:
+                    self.conversation.labels.expect(event.run_id.rpartition("/")[2], read)
+            case e.Labelled():
+                self.conversation.add_labels(event.labels, event.call_id)
             case e.RunEnded():
                 self.ended = event
             case e.RunResumed():
@@ -342,7 +355,7 @@ class State:
         if hidden and (places := [place for place, message in enumerate(messages) if message.tool_results]):
             *others, last = messages[places[-1]].tool_results
             last = replace(last, unknown_calls=(*last.unknown_calls, *hidden))
-            messages[places[-1]] = Message("tool", (*others, last))
+            messages[places[-1]] = replace(messages[places[-1]], content=(*others, last))
         return messages
 
     def waits(self, *, decided: bool = False) -> list[Wait]:

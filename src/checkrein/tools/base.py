@@ -4,7 +4,7 @@ import inspect
 import logging
 import re
 import typing
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -17,6 +17,7 @@ from .._base.json_schema import JsonSchema, refuse_miscased
 from .._base.portable_schema import portable_schema
 from ..types.tools import ToolOutput, ToolSpec
 from .context import RunContext, current_run
+from .labels import LabelOptions
 from .outcomes import failure
 from .results import as_output
 
@@ -54,6 +55,8 @@ class Tool(ToolSpec):
     """A person must approve every call."""
     when: Callable[[RunContext], bool] | None = None
     """Says, before each request and call, whether the tool is on offer to this run. It must not block."""
+    labels: Sequence[str] = ()
+    """Labels that the conversation gets with its result, for rules to test."""
     ends_run: bool = False
     """Its result, if the call succeeds, is the run's answer."""
     server: str | None = None
@@ -76,6 +79,8 @@ class Tool(ToolSpec):
     """It is one of Checkrein's built-in tools."""
 
     def __post_init__(self) -> None:
+        if self.labels != ():
+            object.__setattr__(self, "labels", LabelOptions(labels=self.labels).labels)  # type: ignore[arg-type]
         if self.checker is None:
             object.__setattr__(self, "checker", _compiled(self.name, self.schema))
         if self.prepare is None:

@@ -3,14 +3,14 @@
 import functools
 import inspect
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, overload
 
 import pydantic
 
 from .._base.annotations import parameters_of
 from .._base.errors import SetupError
-from .._base.options import Options, Seconds
+from .._base.options import Names, Options, Seconds
 from .._base.type_checker import InvalidValue, TypeChecker
 from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_function, layers, run_parameters
 from .context import RunContext
@@ -26,6 +26,7 @@ class FunctionOptions(Options):
     idempotent: bool = False
     timeout: Seconds | None = DEFAULT_TIMEOUT
     when: Callable[[RunContext], bool] | None = None
+    labels: Names = ()
     ends_run: bool = False
     input: Any = None
 
@@ -57,6 +58,7 @@ class ToolOptions(typing.TypedDict, total=False):
     idempotent: bool
     timeout: float | None
     when: Callable[[RunContext[Any]], bool]
+    labels: Sequence[str]
     ends_run: bool
     input: Any
 
@@ -74,6 +76,7 @@ def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
     `idempotent` says that a repeat does no harm, so a call whose outcome is unknown may be made again.
     `timeout` is in seconds, or None for no limit. `name` and `description` replace the function's name and docstring.
     `when` gets the `RunContext`, and says whether that run is offered the tool.
+    `labels` stay with a conversation once it has the tool's result, for rules to test.
     `ends_run` makes the tool's result the run's answer.
     `input` is the type or JSON Schema that an agent takes in place of a prompt.
     """
@@ -135,6 +138,7 @@ def function_tool(given: Callable[..., Any]) -> Tool:
         idempotent=options.idempotent,
         ask=options.ask,
         when=options.when,
+        labels=options.labels,
         ends_run=options.ends_run,
     )
 

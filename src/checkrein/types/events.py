@@ -265,6 +265,16 @@ class ToolFinished(Recorded, frozen=True):
     """How many characters the model saw, if not all."""
 
 
+class Labelled(Recorded, frozen=True):
+    """The result of this call will carry these labels, unless the call is not made after all.
+
+    With no `call_id`, the conversation has them from now on: they come from the run above, or from a hook's run.
+    """
+
+    labels: tuple[str, ...]
+    call_id: str | None = None
+
+
 class ToolNotSent(Recorded, frozen=True):
     """An approved call could not be sent. It stays approved, and a resume makes it."""
 

@@ -143,6 +143,7 @@ class A2AConnection:
                 ask=settings.ask,
                 server=self.server.name,
                 key="card",
+                labels=settings.labels,
             )
         ]
 

@@ -91,6 +91,7 @@ class A2A(A2ASettings):
             proxy: str | SecretStr | None = None,
             ca: str | os.PathLike[str] | SSLContext | None = None,
             when: Callable[[RunContext], bool] | None = None,
+            labels: Sequence[str] = (),
             optional: bool = False,
             timeout: float | None = 300,
             start_timeout: float | None = 60,

@@ -133,6 +133,7 @@ class MCPConnection:
             ask=listed.name in server.ask or ("*" in server.ask and listed.name not in server.allow),
             server=self.server.name,
             key=listed.name,
+            labels=server.labels,
         )
 
     async def _call(self, name: str, arguments: dict[str, Any]) -> ToolOutput:

@@ -180,6 +180,7 @@ class MCP(MCPSettings):
             proxy: str | SecretStr | None = None,
             ca: str | os.PathLike[str] | SSLContext | None = None,
             when: Callable[[RunContext], bool] | None = None,
+            labels: Sequence[str] = (),
             optional: bool = False,
             oauth: OAuth | dict[str, Any] | Literal[True] | None = None,
             shared: bool = False,
