@@ -1,13 +1,18 @@
 """Asks the person at the terminal."""
 
 import os
+import re
 import select
 import sys
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from .approval import Approve, Deny, checked_edit
 from .concurrency import in_thread
+from .errors import SetupError
+from .json_schema import parse_json
 from .text import escape_controls, shown_arguments
+lazy from .file_diff import file_diff
 
 if TYPE_CHECKING:
     from ..types.events import ApprovalRequested, QuestionAsked
@@ -20,10 +25,42 @@ def has_terminal() -> bool:
     return bool(sys.stdin and sys.stderr and sys.stdin.isatty() and sys.stderr.isatty())
 
 
-async def approve_at_terminal(request: ApprovalRequested) -> bool:
+async def approve_at_terminal(request: ApprovalRequested) -> Approve | Deny:
     """An `on_approval` handler."""
-    question = f"{request.reason}\n  {request.name} {shown_arguments(request.arguments)}\nAllow it? [y/N] "
-    return (await _read_line(question) or "").strip().lower() in ("y", "yes")
+    always = f", a to allow {request.name} for the rest of this chat" if request.may_stand else ""
+    choices = f"Allow it? (n REASON to say why not, e to edit{always}) [y/N] "
+    arguments, lead = request.arguments, request.reason
+    while True:
+        typed = (await _read_line(escape_controls(f"{lead}\n{_shown(request, arguments)}\n{choices}")) or "").strip()
+        match typed.lower():
+            case "y" | "yes":
+                return Approve(arguments=arguments)
+            case "a" | "always" if request.may_stand:
+                return Approve(arguments=arguments, for_chat=True)
+            case "a" | "always":
+                lead = "This call can only be approved by itself."
+            case "e" | "edit":
+                arguments, lead = await _edited(request, arguments)
+            case _:
+                return Deny(re.sub(r"(?i)^no?(?:[\s,:.]+|$)", "", typed))
+
+
+def _shown(request: ApprovalRequested, arguments: dict[str, Any]) -> str:
+    whole = f"  {request.name} {shown_arguments(arguments)}"
+    if not (request.built_in and (found := file_diff(request.name, arguments))):
+        return whole
+    diff, is_whole = found
+    return diff if is_whole else f"{diff}\nThe diff is cut. The whole call is:\n{whole}"
+
+
+async def _edited(request: ApprovalRequested, arguments: dict[str, Any]) -> tuple[dict[str, Any], str]:
+    """The arguments after the person's changes, and what to tell them."""
+    typed = await _read_line(f"The arguments of {request.name} to change, as a JSON object: ")
+    try:
+        changes = parse_json(typed or "{}", dict[str, Any])
+        return checked_edit(arguments | changes, request.schema), "The call is now:"
+    except (ValueError, SetupError) as error:
+        return arguments, f"Nothing was changed. {error}"
 
 
 async def answer_at_terminal(question: QuestionAsked) -> str | None:

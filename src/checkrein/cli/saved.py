@@ -5,13 +5,14 @@ import shlex
 import sys
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from .._base.concurrency import run_blocking
 from .._base.errors import SetupError
 from .._base.files import is_python_name
+from .._base.json_schema import parse_json
 from .._base.text import escape_controls, shown_arguments
 from ..journal.export import read_export
 from ..journal.journal import Journal
@@ -60,15 +61,32 @@ def _redacting(text: str | None, journal: Journal, run_id: str) -> Journal:
     return journal
 
 
-def approve(run_id: str, call: str | None, answer: str | None, journal: str | None, cluster: Cluster | None) -> None:
+def approve(
+    run_id: str,
+    call: str | None,
+    answer: str | None,
+    arguments: str | None,
+    by: str | None,
+    journal: str | None,
+    cluster: Cluster | None,
+) -> None:
+    try:
+        edit = None if arguments is None else parse_json(arguments, dict[str, Any])
+    except ValueError as error:
+        raise SetupError(f"""--arguments takes a JSON object, such as '{{"amount": 80}}': {error}.""") from None
     path = chosen_journal(journal)
-    wait = _redacting(answer, path, run_id).approve_sync(run_id, call, answer=answer)
+    wait = _redacting(answer or arguments, path, run_id).approve_sync(
+        run_id, call, answer=answer, arguments=edit, by=by
+    )
+    wait = wait if edit is None else replace(wait, arguments=edit)
     _confirm("Approved" if answer is None else "Answered", wait, run_id, path, cluster)
 
 
-def deny(run_id: str, call: str | None, reason: str, journal: str | None, cluster: Cluster | None) -> None:
+def deny(
+    run_id: str, call: str | None, reason: str, by: str | None, journal: str | None, cluster: Cluster | None
+) -> None:
     path = chosen_journal(journal)
-    wait = _redacting(reason, path, run_id).deny_sync(run_id, call, reason=reason)
+    wait = _redacting(reason, path, run_id).deny_sync(run_id, call, reason=reason, by=by)
     _confirm("Denied", wait, run_id, path, cluster)
 
 
@@ -77,6 +95,7 @@ def resolve(
     call: str | None,
     flags: dict[Resolution, bool],
     result: str | None,
+    by: str | None,
     journal: str | None,
     cluster: Cluster | None,
 ) -> None:
@@ -84,7 +103,7 @@ def resolve(
     if len(outcomes) != 1:
         raise SetupError("Give exactly one of --happened, --retry and --abort.")
     path = chosen_journal(journal)
-    wait = _redacting(result, path, run_id).resolve_sync(run_id, call, outcome=outcomes[0], result=result)
+    wait = _redacting(result, path, run_id).resolve_sync(run_id, call, outcome=outcomes[0], result=result, by=by)
     _confirm(f"Resolved ({outcomes[0]})", wait, run_id, path, cluster)
 
 

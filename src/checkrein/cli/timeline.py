@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._base.text import shown_arguments
+from .._base.text import shown_arguments, shown_time
 from ..types import events as e
 from .view import dollars, unwrapped
 
@@ -28,6 +28,10 @@ def rows_of(events: list[e.Recorded]) -> Iterator[Row]:
 
 def _guardrail(event: e.GuardrailPassed | e.GuardrailFailed) -> str:
     return f"{'input ' if event.subject == 'prompt' else ''}guardrail {event.id}"
+
+
+def _by(event: e.ApprovalDecided | e.QuestionAnswered | e.CallResolved) -> str:
+    return f" by {' '.join(event.by.split())}" if event.by else ""
 
 
 def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
@@ -79,15 +83,20 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
         case e.ToolWithheld():
             return f"{event.name} withheld", event.reason, "bad"
         case e.CallWaiting():
+            until = f" until {shown_time(event.deadline)}" if event.deadline else ""
             return (
-                f"{event.call_id} waits ({event.kind})",
+                f"{event.call_id} waits ({event.kind}){until}",
                 "\n".join(filter(None, [event.message, event.answer])),
                 "wait",
             )
+        case e.ApprovalDecided(expired=True):
+            return f"{event.call_id} expired", "Nobody decided in time, so it is denied.", "bad"
         case e.ApprovalDecided():
+            edit = event.arguments is not None and f"With the arguments {shown_arguments(event.arguments)}"
+            standing = event.standing and "Its tool is approved for the rest of the chat."
             return (
-                f"{event.call_id} {'approved' if event.approved else 'denied'}",
-                event.note,
+                f"{event.call_id} {'approved' if event.approved else 'denied'}{_by(event)}",
+                "\n".join(filter(None, [event.note, edit or "", standing])),
                 "good" if event.approved else "bad",
             )
         case e.ApprovalWithdrawn():
@@ -103,9 +112,9 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
         case e.HandedOff():
             return f"handed off to {event.agent}", "", "plain"
         case e.QuestionAnswered():
-            return f"{event.call_id} answered", event.answer or "", "plain"
+            return f"{event.call_id} answered{_by(event)}", event.answer or "", "plain"
         case e.CallResolved():
-            return f"{event.call_id} resolved: {event.outcome}", event.result or "", "wait"
+            return f"{event.call_id} resolved{_by(event)}: {event.outcome}", event.result or "", "wait"
         case e.GuardrailPassed():
             return f"{_guardrail(event)} passed", "", "good"
         case e.GuardrailFailed():

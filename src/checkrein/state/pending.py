@@ -1,5 +1,6 @@
 """The part of the fold that knows what a run is waiting for, and what people have decided."""
 
+import time
 from typing import Any
 
 from ..types.events import (
@@ -12,6 +13,8 @@ from ..types.events import (
     QuestionAnswered,
     QuestionAsked,
     Recorded,
+    ToolFinished,
+    ToolNotSent,
     ToolStarted,
 )
 
@@ -34,12 +37,20 @@ class Waiting:
         """Calls that stopped at a server's question."""
         self.replies: dict[str, ApprovalDecided | QuestionAnswered | None] = {}
         """What a person said to a server's question. It is kept apart from the call's approval."""
+        self.deadlines: dict[str, float] = {}
+        """When each wait that nobody has decided expires."""
+        self.standing: set[str] = set()
+        """Digests of the tools that a person has approved for the rest of the chat."""
+        self._proposed: dict[str, dict[str, Any]] = {}
+        """The arguments of each call that was sent with an approver's, as they were before."""
         self._at_rest: set[str] = set()
         """The suspended calls that have not been started again."""
 
     def apply(self, event: Recorded) -> None:
-        if isinstance(event, CallWaiting | ApprovalRequested | ToolStarted):
-            self.arguments[event.call_id] = event.arguments
+        if not hasattr(event, "call_id"):
+            return
+        self._track_arguments(event)
+        self._track_deadline(event)
         match event:
             case CallWaiting():
                 self.calls[event.call_id] = event
@@ -59,6 +70,8 @@ class Waiting:
                 self.replies[event.call_id] = event
             case ApprovalDecided() | QuestionAnswered(answer=str()):
                 self.decisions[event.call_id] = event
+                if isinstance(event, ApprovalDecided) and event.standing:
+                    self.standing.add(event.standing)
             case ApprovalWithdrawn():
                 self.definitions[event.call_id] = event.definition
                 self.decisions.pop(event.call_id, None)
@@ -70,6 +83,34 @@ class Waiting:
             case ToolStarted():  # A person's permission to retry covers one attempt.
                 self.resolutions.pop(event.call_id, None)
                 self._at_rest.discard(event.call_id)
+
+    def _track_arguments(self, event: Recorded) -> None:
+        if isinstance(event, ToolStarted) and event.edited:
+            self._proposed.setdefault(event.call_id, self.arguments.get(event.call_id, event.arguments))
+        if isinstance(event, CallWaiting | ApprovalRequested | ToolStarted):
+            self.arguments[event.call_id] = event.arguments
+        elif isinstance(event, ToolNotSent) and event.call_id in self._proposed:  # The edit can still lapse.
+            self.arguments[event.call_id] = self._proposed.pop(event.call_id)
+
+    def _track_deadline(self, event: Recorded) -> None:
+        if isinstance(event, CallWaiting | ApprovalRequested) and event.deadline:
+            self.deadlines[event.call_id] = event.deadline
+        elif isinstance(event, CallWaiting | ApprovalDecided | QuestionAnswered | ApprovalWithdrawn | ToolFinished):
+            self.deadlines.pop(event.call_id, None)
+
+    def edit_of(self, call_id: str) -> dict[str, Any] | None:
+        """The arguments that an approver gave in place of the call's. They go when the approval does."""
+        return decision.arguments if isinstance(decision := self.decisions.get(call_id), ApprovalDecided) else None
+
+    def is_edited(self, call_id: str) -> bool:
+        """Whether the call has an approver's arguments, or has been sent with them."""
+        return call_id in self._proposed or self.edit_of(call_id) is not None
+
+    def has_lapsed(self, wait: CallWaiting) -> bool:
+        """Whether its deadline has passed with no approval or answer."""
+        said = self.replies.get(wait.call_id) or self.decisions.get(wait.call_id)
+        is_granted = self.is_decided(wait) and not (isinstance(said, ApprovalDecided) and not said.approved)
+        return bool(wait.deadline and wait.deadline <= time.time()) and not is_granted
 
     def can_continue(self, call_id: str) -> bool:
         """Whether a suspended call goes on with no repeat. On an older protocol, an answer makes the call again."""

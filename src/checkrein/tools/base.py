@@ -15,6 +15,7 @@ from .._base.concurrency import call_user_code, in_thread
 from .._base.errors import SetupError
 from .._base.json_schema import JsonSchema, refuse_miscased
 from .._base.portable_schema import portable_schema
+from ..types.messages import ToolCall
 from ..types.tools import ToolOutput, ToolSpec
 from .context import RunContext, current_run
 from .labels import LabelOptions
@@ -26,6 +27,7 @@ log = logging.getLogger("checkrein")
 DEFAULT_TIMEOUT = 300.0
 
 PreparedCall = Callable[[], Awaitable[ToolOutput]]
+Ask = bool | Callable[[ToolCall, RunContext[Any]], bool | Awaitable[bool]]
 
 
 class InvalidArguments(Exception):
@@ -51,8 +53,8 @@ class Tool(ToolSpec):
     """The longest that a call may take, in seconds. None is no limit."""
     idempotent: bool = False
     """A repeat does no harm, so a call whose outcome is unknown may be made again."""
-    ask: bool = False
-    """A person must approve every call."""
+    ask: Ask = False
+    """A person must approve every call, or those for which this function of the call and the run is true."""
     when: Callable[[RunContext], bool] | None = None
     """Says, before each request and call, whether the tool is on offer to this run. It must not block."""
     labels: Sequence[str] = ()

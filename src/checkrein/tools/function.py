@@ -12,17 +12,23 @@ from .._base.annotations import parameters_of
 from .._base.errors import SetupError
 from .._base.options import Names, Options, Seconds
 from .._base.type_checker import InvalidValue, TypeChecker
-from .base import DEFAULT_TIMEOUT, InvalidArguments, PreparedCall, Tool, call_function, layers, run_parameters
+from .base import DEFAULT_TIMEOUT, Ask, InvalidArguments, PreparedCall, Tool, call_function, layers, run_parameters
 from .context import RunContext
 
 if typing.TYPE_CHECKING:
     from ..agent import Agent
 
 
+def _checked_ask(ask: object) -> object:
+    if not (isinstance(ask, bool) or callable(ask)):
+        raise ValueError("must be True, False or a function of the call and the run. For CEL, use a Rule")
+    return ask
+
+
 class FunctionOptions(Options):
     name: str | None = None
     description: str | None = None
-    ask: bool = False
+    ask: Annotated[Any, pydantic.AfterValidator(_checked_ask)] = False
     idempotent: bool = False
     timeout: Seconds | None = DEFAULT_TIMEOUT
     when: Callable[[RunContext], bool] | None = None
@@ -54,7 +60,7 @@ class FunctionTool[**P, R]:
 class ToolOptions(typing.TypedDict, total=False):
     name: str
     description: str
-    ask: bool
+    ask: Ask
     idempotent: bool
     timeout: float | None
     when: Callable[[RunContext[Any]], bool]
@@ -72,7 +78,7 @@ def tool[**P, R](**options: typing.Unpack[ToolOptions]) -> Callable[[Callable[P,
 def tool(function: Any = None, /, **options: typing.Unpack[ToolOptions]) -> Any:
     """Set the options of a function, an agent or a built-in, as a call or as a decorator.
 
-    `ask` has a person approve every call.
+    `ask` has a person approve every call or, as a function of the call and the run, those for which it is true.
     `idempotent` says that a repeat does no harm, so a call whose outcome is unknown may be made again.
     `timeout` is in seconds, or None for no limit. `name` and `description` replace the function's name and docstring.
     `when` gets the `RunContext`, and says whether that run is offered the tool.
