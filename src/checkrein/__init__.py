@@ -5,6 +5,8 @@ Each name loads on first use, so that `checkrein --help` starts at once. `X as X
 
 from typing import TYPE_CHECKING
 
+lazy from ._base.approval import Approve as Approve
+lazy from ._base.approval import Deny as Deny
 lazy from ._base.errors import ChatBusy as ChatBusy
 lazy from ._base.errors import CheckreinError as CheckreinError
 lazy from ._base.errors import DefinitionsChanged as DefinitionsChanged

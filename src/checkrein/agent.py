@@ -111,7 +111,8 @@ class Agent[OutputT](Deciding):
         output_retries: How often an answer of the wrong type may go back to the model.
         rules: Conditions under which a call is denied or needs a person, and quotas on calls.
         ask: The tools whose calls need a person's approval.
-        on_approval: Decides such a call. Only `True` approves it.
+        approval_timeout: The seconds that a person has to decide or answer, after which it counts as a denial.
+        on_approval: Decides such a call. Only `True` or an `Approve` approves it.
         on_prompt: Answers the questions of the built-in `prompt`.
         on_event: Hears every event of every run, deltas included.
         root: The folder that the file tools work in. By default, the working folder.
@@ -175,6 +176,7 @@ class Agent[OutputT](Deciding):
         output_retries: int = 2,
         rules: Sequence[BaseRule | Mapping[str, Any]] = (),
         ask: Sequence[str] = (),
+        approval_timeout: float | None = None,
         on_approval: Callable[[ApprovalRequested], Any] | None = None,
         on_prompt: Callable[[QuestionAsked], Any] | None = None,
         on_event: OnEvent = None,

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 
 from ._base.concurrency import run_blocking
 from ._base.errors import ChatBusy, RunConflict, SetupError
+from .journal.decisions import EXPIRY
 from .journal.journal import Journal
 from .loop.config import AgentConfig
 from .loop.loop import execute
@@ -178,6 +179,11 @@ class Chat[OutputT]:
 
     async def _follow_on(self, run: Run) -> None:
         await self._catch_up()
+        if self._journal and self._last and self._last.has_lapsed and (lapsed := self._last.started.run_id) != run.id:
+            for wait in self._last.waits():
+                await self._journal.decide(lapsed, wait.call, EXPIRY)
+            await self._journal.abandon(lapsed)
+            await self._catch_up()
         if (waiting := self.unfinished_run) not in (None, run.id):
             raise ChatBusy(
                 f"This chat's send {waiting!r} is unfinished. Answer what it waits for, then resume it; or abandon it."

@@ -129,6 +129,8 @@ class Recording:
         live.state.waiting.decisions |= then.waiting.decisions
         for inherited in (it for it in then.events[1:2] if isinstance(it, e.Labelled) and not live.parent):
             live.note(e.Labelled(inherited.labels))  # Another run's tool had started the recorded run.
+        for sent in (it for it in then.started_calls.values() if it.edited):  # A later decision may hide the edit.
+            live.state.waiting.decisions[sent.call_id] = e.ApprovalDecided(sent.call_id, True, arguments=sent.arguments)
 
     def _compact(self, run: Recorder) -> None:
         """Summaries are taken from the recording, so a replay depends on no price list and no wording of ours."""

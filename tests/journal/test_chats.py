@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from checkrein import Agent, ChatBusy, Mock, MockTurn, ProviderError, RunConflict, SetupError
+from checkrein import Agent, ApprovalDecided, ChatBusy, Mock, MockTurn, ProviderError, RunConflict, SetupError
 from checkrein.journal.database import open_database
 from checkrein.journal.pruning import prune
 from checkrein.state.checkpoint import checkpoint_of, restore
@@ -159,6 +159,7 @@ async def test_a_checkpoint_holds_all_that_a_send_takes_from_the_one_before():
         await Agent(mock, tools=[pay, report], max_result_chars=200, limits={"max_cost_usd": 1}).run("Go.")
     ).events
     earlier = fold([*events[:-1], SecretRedacted(), RemoteContextChanged("crm", "me", "context"), events[-1]])
+    earlier.apply(ApprovalDecided("call_1", True, standing="a digest"))
     followed, restored = fold([], earlier), fold([])
     restore(restored, saved := checkpoint_of(followed))
     assert all(getattr(saved, name) for name in saved.__struct_fields__)

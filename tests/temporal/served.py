@@ -65,6 +65,7 @@ def agents(journal=None, **more):
     return (
         agent("shop", [calling("pay"), Mock.call("submit_result", total=3)], tools=[pay], output=Receipt),
         agent("careful", [calling("pay", "pay"), "Both."], tools=[tool(pay, ask=True)]),
+        agent("hasty", [calling("pay"), "Unpaid."], tools=[tool(pay, ask=True)], approval_timeout=1),
         agent("slow", [delegate, "Done."], tools=[child]),
         agent("broken", [Mock.error(401)]),
         agent("fatal", [calling("crash")], tools=[tool(crash, idempotent=True)]),
@@ -72,7 +73,7 @@ def agents(journal=None, **more):
     )
 
 
-shop, careful, slow, broken, fatal, patient = agents()
+shop, careful, hasty, slow, broken, fatal, patient = agents()
 keyed = Agent(Mock(["Done."]), name="keyed", api_key=os.environ.get("ONLY_ON_WORKERS"))
 shipper = Agent(
     "ollama/m",

@@ -74,6 +74,18 @@ async def test_a_waiting_run_holds_no_worker_and_goes_on_when_all_is_decided(emp
     assert [type(event).__name__ for event in events].count("RunResumed") == 1
 
 
+async def test_a_worker_makes_an_edited_call_and_goes_on_by_itself_after_an_expiry(empty_site, tag):
+    empty_site.worker(names=("careful", "hasty"))
+    await (hasty := empty_site.remote("hasty")).start(tag, run_id="late")
+    first, second = (await (careful := empty_site.remote("careful")).run(tag, run_id="r")).waiting_for
+    await careful.approve("r", first.call, arguments={"tag": f"{tag} less"}, by="duty-manager")
+    await careful.deny("r", second.call)
+    assert (await careful.result("r")).ok
+    while (result := await hasty.result("late")).status == "paused":
+        await asyncio.sleep(0.2)
+    assert (result.output, empty_site.effects(tag)) == ("Unpaid.", [f"paid {tag} less"])
+
+
 async def test_a_decision_whose_signal_is_lost_is_found_all_the_same(site, tag):
     for wait in (await site.remote("careful").run(tag, run_id=tag)).waiting_for:
         await site.agents["careful"].approve(tag, wait.call)  # Knows nothing of Temporal.

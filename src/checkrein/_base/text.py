@@ -7,6 +7,7 @@ import json
 import re
 import string
 import sys
+import time
 from typing import Any
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -40,6 +41,10 @@ def json_for_stdout(text: str) -> str:
 
 def shown_arguments(arguments: dict[str, Any]) -> str:
     return _escaped(_INVISIBLE, json.dumps(arguments, ensure_ascii=False))
+
+
+def shown_time(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(at))
 
 
 def _escaped(characters: re.Pattern[str], text: str) -> str:

@@ -91,7 +91,7 @@ class FileTools:
 
     def _was_seen(self, path: Path) -> bool:
         seen = {
-            str(call.arguments.get("file_path"))
+            str((result.made_with or call.arguments).get("file_path"))
             for asked, answered in pairwise(current_call()[0].state.conversation.messages)
             for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
             if call.name in ("read", "write") and result.outcome == "ok"

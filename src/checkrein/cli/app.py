@@ -28,6 +28,7 @@ app = typer.Typer(
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The agent file, or module:attr.", show_default=False)]
 Model = Annotated[str | None, typer.Option(metavar="PROVIDER/MODEL", help="Use this model in place of the file's.")]
 RunId = Annotated[str, typer.Argument(metavar="ID", help="The run's id.", show_default=False)]
+By = Annotated[str | None, typer.Option(metavar="NAME", help="Who decided, for the record.")]
 Call = Annotated[str | None, typer.Argument(metavar="CALL", help="Needed only if several calls wait.")]
 Journal = Annotated[
     str | None, typer.Option(metavar="PATH|URL", help="A SQLite file or postgresql:// URL, if not the default.")
@@ -321,6 +322,10 @@ def approve(
     run_id: RunId,
     call: Call = None,
     answer: Annotated[str | None, typer.Option(help="The answer, if the agent asked a question.")] = None,
+    arguments: Annotated[
+        str | None, typer.Option(metavar="JSON", help="The whole arguments to make the call with instead.")
+    ] = None,
+    by: By = None,
     journal: Journal = None,
     temporal: Temporal = None,
     namespace: Namespace = None,
@@ -328,7 +333,7 @@ def approve(
     """Approve a waiting call or answer. The next resume acts on it."""
     from . import saved
 
-    saved.approve(run_id, call, answer, journal, _cluster_of(run_id, journal, temporal, namespace))
+    saved.approve(run_id, call, answer, arguments, by, journal, _cluster_of(run_id, journal, temporal, namespace))
 
 
 @app.command()
@@ -336,6 +341,7 @@ def deny(
     run_id: RunId,
     call: Call = None,
     reason: Annotated[str, typer.Option(help="What to tell the model.")] = "",
+    by: By = None,
     journal: Journal = None,
     temporal: Temporal = None,
     namespace: Namespace = None,
@@ -343,7 +349,7 @@ def deny(
     """Deny a waiting call or answer."""
     from . import saved
 
-    saved.deny(run_id, call, reason, journal, _cluster_of(run_id, journal, temporal, namespace))
+    saved.deny(run_id, call, reason, by, journal, _cluster_of(run_id, journal, temporal, namespace))
 
 
 @app.command()
@@ -354,6 +360,7 @@ def resolve(
     retry: Annotated[bool, typer.Option("--retry", help="Make it again.")] = False,
     abort: Annotated[bool, typer.Option("--abort", help="End the run as failed.")] = False,
     result: Annotated[str | None, typer.Option(help="With --happened: the result to give the model.")] = None,
+    by: By = None,
     journal: Journal = None,
     temporal: Temporal = None,
     namespace: Namespace = None,
@@ -362,7 +369,7 @@ def resolve(
     from . import saved
 
     cluster = _cluster_of(run_id, journal, temporal, namespace)
-    saved.resolve(run_id, call, {"happened": happened, "retry": retry, "abort": abort}, result, journal, cluster)
+    saved.resolve(run_id, call, {"happened": happened, "retry": retry, "abort": abort}, result, by, journal, cluster)
 
 
 @app.command(epilog="The API key is read from TEMPORAL_API_KEY, and turns TLS on.")

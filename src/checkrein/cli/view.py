@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from .._base.text import escape_controls, json_for_stdout, shown_arguments
+from .._base.text import escape_controls, json_for_stdout, shown_arguments, shown_time
 from ..types import events as e
 from ..types.events import Event
 from ..types.result import Result, Wait
@@ -118,6 +118,8 @@ def describe_waits(waits: list[Wait], run_id: str, options: str, resume_options:
             lines += [wait.message, f"Read the answer with: {command('show', options, run_id)}"]
         else:
             lines += [wait.message, f"  {wait.name} {shown_arguments(wait.arguments)}"]
+        if wait.deadline:
+            lines.append(f"It {'expired' if wait.expired else 'expires'} at {shown_time(wait.deadline)}.")
         lines += ["Answer with one of:", *(f"  {command}" for command in commands_for(wait, run_id, options))]
     return "\n".join([*lines, f"Then: {command('resume', options + resume_options, run_id)}"])
 

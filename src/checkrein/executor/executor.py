@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import dataclasses
 import logging
 import time
 from collections.abc import Sequence
@@ -26,7 +27,8 @@ from ..types.events import CallWaiting, Labelled, ToolFinished, ToolNotSent, Too
 from ..types.history import INTERRUPTED
 from ..types.messages import UNKNOWN_OUTCOME, ToolCall
 from ..types.tools import ToolOutput
-from .approval import Approver
+from .approval import TOOL_ASKS, Approver, note_wait, verdict_of_ask
+from .edits import mention_edit, objection_to_edit
 from .hooks import HookChain
 from .rules import Rules
 
@@ -104,10 +106,16 @@ class Executor:
             prepared = self._validated(tool, call)
             if in_doubt and not self._may_go_on(tool, call):
                 raise Pause("unknown", IN_DOUBT)
+            edit = self._state.waiting.edit_of(call.id)
+            if edit is not None and (objection := objection_to_edit(self._recorder, tool, call)):
+                raise _Denied(objection)
             await self._check_with_toolset(tool)
             by_rule = await self._apply_rules(tool, call) if self._rules else None
-            if reason := self._why_approval_is_needed(tool, asked, by_rule):
-                await self._approve(call, reason)
+            by_tool = await self._tool_asks(tool, call) if tool.ask else None
+            if reason := self._why_approval_is_needed(tool, asked, by_rule or by_tool):
+                await self._approve(tool, call, reason, may_stand=reason == by_tool and not by_rule)
+                if edit is None and self._state.waiting.edit_of(call.id) is not None:
+                    return await self._execute_call(asked)  # The approver's arguments take every step again.
                 await self._check_with_toolset(tool)  # A person can take longer than the gate's evidence lasts.
                 if self._rules:  # Meanwhile a rule may have come to deny it.
                     await self._apply_rules(tool, call)
@@ -119,11 +127,12 @@ class Executor:
         except _Denied as denial:
             if in_doubt:
                 return self._finish(call, ToolOutput(f"{INTERRUPTED} It cannot be made again. {denial}", "unknown"))
-            return self._finish(call, ToolOutput(f"The call was not made. {denial}", "not_run"))
+            why = f"{mention_edit(self._recorder, call)}{denial}"
+            return self._finish(call, ToolOutput(f"The call was not made. {why}", "not_run"))
         except CallNotSent as outage:
             return self._keep_or_drop(call, outage, in_doubt=in_doubt)
         except Pause as pause:
-            return self._recorder.note(CallWaiting(call.id, pause.kind, call.name, call.arguments, pause.message))
+            return note_wait(self._run, CallWaiting(call.id, pause.kind, call.name, call.arguments, pause.message))
 
     def _confirmed_by_a_person(self, call: ToolCall) -> ToolOutput | None:
         resolution = self._state.waiting.resolutions.get(call.id)
@@ -133,6 +142,8 @@ class Executor:
         return ToolOutput(lost if resolution.result is None else resolution.result)
 
     async def _after_hooks(self, call: ToolCall) -> ToolCall:
+        if (edit := self._state.waiting.edit_of(call.id)) is not None:
+            call = replace(call, arguments=edit)
         for hook in () if call.problem else self._hooks.get("before_call", ()):
             try:
                 async with Scope(self._run, call):
@@ -147,7 +158,7 @@ class Executor:
                 log.exception("A before_call hook raised for the tool %s.", call.name)
                 raise _Denied(f"A hook raised {type(error).__name__}.") from None
         # Arguments that a person has seen, or that have been sent once, stay as they were.
-        arguments = self._state.waiting.arguments.get(call.id)
+        arguments = self._state.waiting.arguments.get(call.id) if edit is None else edit
         return call if arguments is None else replace(call, arguments=arguments)
 
     def _offered(self, call: ToolCall) -> Tool:
@@ -212,6 +223,17 @@ class Executor:
             raise _Denied(objection.reason)
         return objection.reason if objection else None
 
+    async def _tool_asks(self, tool: Tool, call: ToolCall) -> str | None:
+        if not callable(tool.ask):
+            return TOOL_ASKS
+        if call.id in self._state.started_calls and self._only_goes_on(tool, call):
+            return None
+        facts = (self._rules or Rules((), self._run, self._tools)).facts(tool, call)
+        objection = await verdict_of_ask(facts, dataclasses.replace(self._run, call=call))
+        if objection and objection.action == "deny":
+            raise _Denied(objection.reason)
+        return TOOL_ASKS if objection else None
+
     def _why_approval_is_needed(self, tool: Tool, call: ToolCall, by_rule: str | None) -> str | None:
         # A call that was started before is not a new one: a person has said to retry it, or it only goes on.
         if not (tool.idempotent or call.id in self._state.started_calls):
@@ -222,21 +244,19 @@ class Executor:
             if any(call.name in calls.unknown_tools for calls in records):
                 return "An earlier call of this tool may have taken effect, and this one may repeat it."
         # A call that was put up for approval still needs it if `ask` has since been taken off.
-        return (
-            self._state.waiting.asked.get(call.id)
-            or by_rule
-            or ("The agent wants to make this call." if tool.ask else None)
-        )
+        return self._state.waiting.asked.get(call.id) or by_rule
 
-    async def _approve(self, call: ToolCall, reason: str) -> None:
-        if refusal := await (self._run.approver or Approver()).request_approval(self._recorder, call, reason):
+    async def _approve(self, tool: Tool, call: ToolCall, reason: str, *, may_stand: bool) -> None:
+        approver = self._run.approver or Approver()
+        if refusal := await approver.request_approval(self._recorder, tool, call, reason, may_stand=may_stand):
             raise _Denied(refusal)
 
     async def _record_intent(self, tool: Tool, call: ToolCall, *, in_doubt: bool) -> None:
         if tool.labels:  # Ahead of the call, so that a result that is lost in a crash has them too.
             self._recorder.note(Labelled(tuple(tool.labels), call.id))
+        edited = self._state.waiting.is_edited(call.id)
         try:
-            await self._recorder.record(ToolStarted(call.id, call.name, call.arguments, tool.idempotent))
+            await self._recorder.record(ToolStarted(call.id, call.name, call.arguments, tool.idempotent, edited))
         except asyncio.CancelledError, CheckreinError:
             if not in_doubt:
                 self._finish(call, ToolOutput("The call was not made: the run was stopped first.", "not_run"))

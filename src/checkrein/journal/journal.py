@@ -143,7 +143,7 @@ class Journal(Deciding):
                     _log.warning("%s", error)
                     continue
                 about = {"run_id": run["id"], "chat": run["chat"], "context": state.started.context}
-                waits += [SavedWait(**asdict(wait), **about) for wait in state.waits() if state.awaits_person]
+                waits += [SavedWait(**asdict(wait), **about) for wait in state.waits() if state.is_paused]
         return waits
 
     def waiting_sync(self, *, context: Filter = None) -> list[SavedWait]:

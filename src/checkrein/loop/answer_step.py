@@ -7,6 +7,7 @@ from .._base.secrets import MARK
 from ..answer.output import InvalidAnswer
 from ..answer.output_tool import Candidate, OutputTool
 from ..answer.text_calls import call_in_text
+from ..executor.approval import note_wait
 from ..state.state import State
 from ..types.events import (
     OK_STATUSES,
@@ -133,7 +134,7 @@ async def _conclude(run: Run, candidate: Candidate, graded_text: str, execute: E
             f" Escalate to {escalate_to}." if escalate_to else ""
         )
     if status == "escalated" and run.shared.log.can_pause:
-        return run.note(CallWaiting(wait_id, "answer", "", {}, reason, candidate.text))
+        return note_wait(run.context, CallWaiting(wait_id, "answer", "", {}, reason, candidate.text))
     if status in OK_STATUSES:
         return _accept(run, status, reason, candidate)
     return run.end(status, reason, candidate.text if verdict.passed else None, confidence)
@@ -143,6 +144,8 @@ def _obey(run: Run, decision: ApprovalDecided, candidate: Candidate) -> None:
     """A person has read an escalated answer."""
     if decision.approved:
         return _accept(run, "explicit_completion" if candidate.signalled else "natural_completion", "", candidate)
+    if decision.expired:
+        return run.end("failed", "Nobody approved the answer in time.", confidence=candidate.confidence)
     if decision.note:
         raise _Rejected("person", f"A person rejected the answer: {decision.note}")
     return run.end("failed", "A person rejected the answer.", confidence=candidate.confidence)

@@ -18,7 +18,7 @@ from .._base.errors import (
 )
 from .._base.secrets import remembering_tokens
 from .._base.terminal import has_terminal
-from ..executor.approval import Approver
+from ..executor.approval import Approver, deny_expired
 from ..executor.executor import Executor
 from ..models.base import Connections
 from ..tools.base import Tool
@@ -99,6 +99,7 @@ async def _run_to_an_end(run: Run, clean_up: ExitStack) -> None:
         run.note(RunResumed() if run.state.events else run.start)
         inherit_labels(run)
         await run.caught_up()
+        deny_expired(run)
         with run.entry.redacting_errors():
             async with nullcontext() if run.parent else run.shared.at_end:
                 is_first = True

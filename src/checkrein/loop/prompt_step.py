@@ -2,6 +2,7 @@
 
 from ..answer.guardrails import Judge
 from ..answer.output_tool import Candidate
+from ..executor.approval import note_wait
 from ..types.events import ApprovalDecided, CallWaiting, PromptChecked, PromptStage
 from .guardrails import check_all, placed_guardrails
 from .run import Execute, Run
@@ -36,9 +37,11 @@ def _may_go_on(run: Run, checked: PromptChecked) -> bool:
     if checked.action == "fail":
         run.end("failed", checked.reason)
     elif isinstance(denial := run.state.waiting.decisions.get(checked.wait_id), ApprovalDecided):
-        run.end("failed", f"A person rejected the prompt. {denial.note}".strip())
+        rejected = f"A person rejected the prompt. {denial.note}".strip()
+        run.end("failed", "Nobody approved the prompt in time." if denial.expired else rejected)
     elif run.shared.log.can_pause:
-        run.note(CallWaiting(checked.wait_id, "prompt", "", {"prompt": run.state.started.prompt.text}, checked.reason))
+        wait = CallWaiting(checked.wait_id, "prompt", "", {"prompt": run.state.started.prompt.text}, checked.reason)
+        note_wait(run.context, wait)
         run.end("paused", "The run is waiting for a person.", resumable=True)
     else:
         run.end("escalated", checked.reason)

@@ -116,7 +116,7 @@ class Run(Recorder):
         known = outer or above  # A stream's reader may since have edited the event that holds the context.
         approver = above.approver if above else None
         for settings in (self.entry.settings, self.agent.settings):
-            approver = Approver(settings.on_approval, settings.on_prompt).under(approver)
+            approver = Approver(settings.on_approval, settings.on_prompt, settings.approval_timeout).under(approver)
         self.context = RunContext(
             context=known.context if known else (self.state.started if self.state.events else self.start).context,
             deps=self.deps,

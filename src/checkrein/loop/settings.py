@@ -127,6 +127,7 @@ class Settings(ModelSettings):
     output_retries: Annotated[int, Field(ge=0)] = 2
     rules: Annotated[tuple[AnyRule, ...], BeforeValidator(_one_or_many)] = ()
     ask: Names = ()
+    approval_timeout: Seconds | None = None
     root: Path | None = None
     protect: tuple[Path, ...] = ()
     preflight: Annotated[Preflight, BeforeValidator(preflight_shorthand, str | Preflight)] | None = None

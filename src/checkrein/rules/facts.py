@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from .._base.json_schema import parse_json
 from .._base.text import portable_name
+from ..state.conversation import edit_notice
 from ..state.state import State
 from ..tools.base import Tool
 from ..types.messages import ToolCall, ToolResult
@@ -102,6 +103,8 @@ def _described(call: ToolCall, result: ToolResult | None, text: str | None, tool
     with suppress(Exception):  # The tool may have changed since.
         arguments = as_plain(validated_arguments(tool, arguments)) if tool else arguments
     about = {"tool": (tool and tool.key) or call.name, "args": arguments, "ok": bool(result and result.outcome == "ok")}
+    if text and result:
+        text = text.removeprefix(edit_notice(result.made_with))
     if text and text[0] in "{[":
         with suppress(ValueError):
             return about | {"result": parse_json(text)}

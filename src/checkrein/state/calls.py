@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from ..types.messages import CallOutcome, Message, ToolCall
+from ..types.messages import CallOutcome, Message, ToolCall, ToolResult
 from ..types.summary import summaries_in
 
 
@@ -22,7 +22,7 @@ class CallRecord:
             for asked, answered in pairwise(history)
             if answered.role == "tool"
             for call, result in zip(asked.tool_calls, answered.tool_results, strict=True)
-            for unknown in (*[call] * (result.outcome == "unknown"), *result.unknown_calls)
+            for unknown in (*_left_unknown(call, result), *result.unknown_calls)
         }
         """Calls in this conversation, sub-agents' too, that may or may not have taken effect."""
         self.unknown_tools: set[str] = set()
@@ -66,6 +66,13 @@ class CallRecord:
 
     def turns_failed(self, call: ToolCall) -> int:
         return self._failed_turns[call_identity(call)] if self._failed_turns else 0
+
+
+def _left_unknown(call: ToolCall, result: ToolResult) -> list[ToolCall]:
+    """A call whose outcome is unknown, as the model made it and as it was sent."""
+    if result.outcome != "unknown":
+        return []
+    return [call] if result.made_with is None else [call, ToolCall(call.id, call.name, result.made_with)]
 
 
 def call_identity(call: ToolCall) -> bytes:

@@ -28,6 +28,7 @@ def checkpoint_of(state: State) -> Checkpoint:
         state.redacted,
         tuple((*key, context_id) for key, context_id in state.remote_contexts.items()),
         tuple((*baseline,) for baseline in state.baselines),
+        standing_approvals=tuple(sorted(state.waiting.standing)),
     )
 
 
@@ -37,5 +38,6 @@ def restore(state: State, saved: Checkpoint) -> None:
     state.conversation.start_from(messages, saved.whole_results, saved.last_call_number)
     state.calls.unknown |= {call_identity(call): call for call in saved.unknown_calls}
     state.redacted |= saved.redacted
+    state.waiting.standing.update(saved.standing_approvals)
     state.remote_contexts = {(server, caller): context_id for server, caller, context_id in saved.remote_contexts}
     state.baselines = [Baseline(*baseline) for baseline in saved.baselines]

@@ -3,9 +3,11 @@
 import copy
 import re
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
+from .._base.text import shown_arguments
 from ..types.checkpoint import SENDS_PER_CHECKPOINT
 from ..types.events import ContextShrunk, ContextSummarised, Cut, ToolFinished, ToolStarted
 from ..types.history import pair_calls
@@ -96,10 +98,11 @@ class Conversation:
         yield from ((call, self._results[call.id]) for call in self.messages[-1].tool_calls if call.id in self._results)
 
     def add_finished(self, event: ToolFinished, started: ToolStarted | None) -> None:
-        text = event.text if event.cut_at is None else self._cut(event.call_id, event.text, event.cut_at)
-        changed = (
-            started.arguments if started and started.arguments != self.open_calls[event.call_id].arguments else None
-        )
+        made = started if event.outcome != "not_run" else None
+        changed = made.arguments if made and made.arguments != self.open_calls[event.call_id].arguments else None
+        notice = edit_notice(changed) if made and made.edited else ""
+        text = notice + event.text
+        text = text if event.cut_at is None else self._cut(event.call_id, text, len(notice) + event.cut_at)
         self.add_result(ToolResult(event.call_id, event.name, text, event.outcome, event.media, made_with=changed))
 
     def add_result(self, result: ToolResult) -> None:
@@ -193,6 +196,13 @@ class Conversation:
             kept.pop()
         answered = any(message.role == "assistant" for message in kept[self.prompt_at :])
         return kept if answered else kept[: self.prompt_at]
+
+
+def edit_notice(arguments: dict[str, Any] | None) -> str:
+    """What the model reads ahead of the result of a call that an approver edited."""
+    if arguments is None:
+        return ""
+    return f"[A person changed the arguments. The call was made with {shown_arguments(arguments)}.]\n"
 
 
 def _without_thinking(message: Message) -> Message:

@@ -1,7 +1,7 @@
 """The state of a run: a fold over its events, with no I/O."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -113,9 +113,19 @@ class State:
         return self.ended.status == "failed" and self.ended.resumable and any(approved)
 
     @property
+    def is_paused(self) -> bool:
+        return bool(self.ended and self.ended.status == "paused" and not self.aborted)
+
+    @property
     def awaits_person(self) -> bool:
-        """It is paused, and not all that it waits for has been decided."""
-        return bool(self.ended and self.ended.status == "paused" and not self.aborted and self.waits())
+        """It is paused, and not all that it waits for has been decided or has expired."""
+        return self.is_paused and not all(wait.expired for wait in self.waits())
+
+    @property
+    def has_lapsed(self) -> bool:
+        """It is paused, and all that it waits for has expired with no approval or answer."""
+        lapsed = [state.waiting.has_lapsed(it) for state in self.with_descendants() for it in state._own_waits()]
+        return self.is_paused and bool(lapsed) and all(lapsed)
 
     @property
     def was_cut_by_limit(self) -> bool:
@@ -138,6 +148,8 @@ class State:
                 self.started_calls[event.call_id] = event
             case e.ToolFinished():
                 self.calls.add(self.conversation.open_calls[event.call_id], event.outcome)
+                if event.outcome == "unknown":
+                    self.calls.unknown |= {call_identity(call): call for call in self._as_edited([event.call_id])}
                 self.conversation.add_finished(event, self.started_calls.get(event.call_id))
                 if event.outcome == "ok":
                     self.results[event.call_id] = event
@@ -186,6 +198,7 @@ class State:
             case e.SubAgentEvent():
                 child = self.child(event.run_id)
                 child.apply(event.event)
+                self.waiting.standing |= child.waiting.standing
                 self.calls.unknown |= child.calls.unknown
                 if read := child.labels | child.conversation.labels.arrived:
                     self.conversation.labels.expect(event.run_id.rpartition("/")[2], read)
@@ -314,6 +327,7 @@ class State:
         self.calls.unknown |= earlier.unknown_calls()
         self.redacted |= earlier.redacted
         self.remote_contexts = dict(earlier.remote_contexts)
+        self.waiting.standing |= earlier.waiting.standing
         # A report holds only while the messages that it counted are all there, and rejected answers are left out.
         self.baselines = [baseline for baseline in earlier.baselines if baseline.messages <= shared][-1:]
 
@@ -345,7 +359,13 @@ class State:
             if call.id in state.started_calls
         ]
         in_flight += [call for state in self.with_descendants() for call in state._in_flight_nested.values()]
+        in_flight += [call for it in self.with_descendants() for call in it._as_edited(it.conversation.open_calls)]
         return self.calls.unknown | {call_identity(call): call for call in in_flight}
+
+    def _as_edited(self, call_ids: Iterable[str]) -> list[ToolCall]:
+        """Those of the calls that were sent with an approver's arguments, as they were sent."""
+        sent = map(self.started_calls.get, call_ids)
+        return [ToolCall(it.call_id, it.name, it.arguments) for it in sent if it and it.edited]
 
     def history(self) -> list[Message]:
         """The conversation, to be kept as plain data. Its last result names the unknown calls that it does not show."""
@@ -370,6 +390,7 @@ class State:
                 it.answer,
                 is_decided,
                 state.waiting.schema_for(it),
+                it.deadline,
             )
             for state in self.with_descendants()
             for it in state._own_waits()

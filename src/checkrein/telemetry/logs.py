@@ -29,7 +29,7 @@ def log_event(run_id: str, event: e.Recorded, is_tool: Callable[[str], bool] = l
         case e.ToolWithheld():
             words = f"the tool {event.name} is withheld"
         case e.ApprovalDecided(approved=False):
-            words = f"a person denied {event.call_id}"
+            words = f"{event.call_id} expired" if event.expired else f"a person denied {event.call_id}"
         case _:
             return
     _log.warning("Run %r: %s.", run_id, words, extra={"run_id": run_id, "run_event": type(event).__name__})

@@ -19,6 +19,7 @@ class Checkpoint(Struct, frozen=True, omit_defaults=True):
     remote_contexts: tuple[tuple[str, str, str], ...] = ()
     """The server, the caller and the `contextId` of each A2A conversation."""
     baselines: tuple[tuple[int, tuple[int, int], int, int, str, bool], ...] = ()
+    standing_approvals: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Checkpoint({sum(map(len, self.messages)):,} bytes of messages)"

@@ -250,6 +250,8 @@ class ToolStarted(Recorded, frozen=True):
     name: str
     arguments: dict[str, Any]
     idempotent: bool = False
+    edited: bool = False
+    """The arguments are an approver's."""
 
 
 class ToolFinished(Recorded, frozen=True):
@@ -309,6 +311,8 @@ class CallWaiting(Recorded, frozen=True):
     arguments: dict[str, Any]
     message: str
     answer: str | None = None
+    deadline: float | None = None
+    """When it expires into a denial, in seconds since the epoch."""
 
 
 class CallResolved(Recorded, frozen=True):
@@ -317,6 +321,7 @@ class CallResolved(Recorded, frozen=True):
     call_id: str
     outcome: Resolution
     result: str | None = None
+    by: str | None = None
 
 
 class RuleApplied(Recorded, frozen=True):
@@ -337,6 +342,14 @@ class ApprovalRequested(Recorded, frozen=True):
     name: str
     arguments: dict[str, Any]
     reason: str
+    deadline: float | None = None
+    """When it expires into a denial, in seconds since the epoch."""
+    schema: dict[str, Any] | None = None
+    """The JSON Schema that edited arguments must fit."""
+    built_in: bool = False
+    """The tool is one of Checkrein's own."""
+    may_stand: bool = False
+    """Only the tool's own `ask` calls for a person, so it can be approved for the rest of the chat."""
 
 
 class ApprovalDecided(Recorded, frozen=True):
@@ -345,6 +358,13 @@ class ApprovalDecided(Recorded, frozen=True):
     call_id: str
     approved: bool
     note: str = ""
+    by: str | None = None
+    arguments: dict[str, Any] | None = None
+    """The approver's, in place of the call's."""
+    expired: bool = False
+    """Nobody decided in time, which is a denial."""
+    standing: str | None = None
+    """A digest of the tool, if it is approved for the rest of the chat."""
 
 
 class ApprovalWithdrawn(Recorded, frozen=True):
@@ -372,6 +392,7 @@ class QuestionAnswered(Recorded, frozen=True):
 
     call_id: str
     answer: str | None
+    by: str | None = None
 
 
 class CallSuspended(Recorded, frozen=True):

@@ -1,5 +1,6 @@
 """How a run ended, and all that it did."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -35,6 +36,13 @@ class Wait(Struct, frozen=True):
     decided: bool = False
     schema: dict[str, Any] | None = None
     """For an MCP server's question, the JSON Schema that the answer must fit."""
+    deadline: float | None = None
+    """When it expires into a denial, in seconds since the epoch."""
+
+    @property
+    def expired(self) -> bool:
+        """Whether the deadline has passed, so that it can no longer be approved."""
+        return self.deadline is not None and self.deadline <= time.time()
 
     @property
     def needs(self) -> str:
