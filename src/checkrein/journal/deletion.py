@@ -6,7 +6,7 @@ from typing import Any
 
 from .._base.errors import RunBusy
 from ..types.events import RunStarted
-from . import index, reads
+from . import counters, index, reads
 from .engine import Sql
 from .reads import PRUNED, each_of
 from .search import Search
@@ -36,6 +36,8 @@ def mark(db: Sql, selection: Selection) -> int:
         )
     # A holder whose lease has run out may be alive. Without the lease, it can write nothing back.
     each_of(db, f"UPDATE runs SET status = '{PRUNED}', lease = NULL, chat = NULL WHERE id IN ({{}}) RETURNING id", runs)
+    counters.forget_context(db, selection.context)
+    counters.forget_closed(db)
     return len(runs)
 
 

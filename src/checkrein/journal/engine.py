@@ -41,6 +41,16 @@ _MIGRATIONS = (
             run TEXT NOT NULL, path TEXT NOT NULL, inner_id TEXT NOT NULL, started_at DOUBLE PRECISION,
             reported_usd DOUBLE PRECISION NOT NULL, PRIMARY KEY (run, path))""",
         "CREATE INDEX copies_by_inner_id ON copies (inner_id)",
+        # `counters.py` describes these. A count lasts until it `ends`, or as long as its `chat` or its `run`.
+        """CREATE TABLE counters (
+            name TEXT PRIMARY KEY, total TEXT NOT NULL, pair TEXT, ends DOUBLE PRECISION, chat TEXT, run TEXT)""",
+        "CREATE INDEX counters_by_chat ON counters (chat) WHERE chat IS NOT NULL",
+        "CREATE INDEX counters_by_run ON counters (run) WHERE run IS NOT NULL",
+        """CREATE TABLE reservations (
+            holder TEXT NOT NULL, counter TEXT NOT NULL, amount TEXT NOT NULL, run TEXT NOT NULL,
+            in_flight_under TEXT, PRIMARY KEY (holder, counter))""",
+        "CREATE INDEX reservations_by_run ON reservations (run)",
+        "CREATE INDEX reservations_in_flight ON reservations (counter) WHERE in_flight_under IS NOT NULL",
     ),
 )
 """What each format version adds. Only a writer migrates, so readers must do without the later columns."""

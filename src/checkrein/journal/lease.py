@@ -5,7 +5,7 @@ import contextlib
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from .._base.errors import CheckreinError, JournalError
@@ -13,6 +13,7 @@ from ..state.recorder import Listener, RunLog
 from ..state.state import State
 from ..types.events import Event, ModelResponded, Recorded, RunStarted, ToolStarted
 from . import codec, writes
+from .counters import SavedCounters
 from .database import Database
 from .engine import Sql
 
@@ -39,6 +40,10 @@ class LeasedLog(RunLog):
         self._has_acted = False
         self.error: CheckreinError | None = None
         self._state: State | None = None
+
+    @cached_property
+    def counters(self) -> SavedCounters:
+        return SavedCounters(self._database, self.lease)
 
     def attach(self, state: State, listener: Listener | None) -> None:
         super().attach(state, listener)
@@ -67,6 +72,8 @@ class LeasedLog(RunLog):
         try:
             with contextlib.suppress(CheckreinError):  # An exception is already being raised, so do not replace it.
                 await self.durable()
+            if "counters" in vars(self):
+                await self.counters.settled()
         finally:
             del self._database.renewals[self]
         with contextlib.suppress(CheckreinError):

@@ -42,6 +42,8 @@ _SAMPLED = {
     "blob_uses": {"run": "TEXT"},
     "contexts": {"run": "TEXT", "pair": "TEXT"},
     "copies": {"run": "TEXT", "inner_id": "TEXT"},
+    "counters": {"name": "TEXT", "pair": "TEXT", "chat": "TEXT", "run": "TEXT"},
+    "reservations": {"counter": "TEXT", "run": "TEXT"},
 }
 # Whatever may still need rows that were deleted before a given transaction. This session's own snapshot stands for the
 # writers of other databases.

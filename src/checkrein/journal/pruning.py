@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from . import index
+from . import counters, index
 from .database import Database
 from .engine import INDEXED_FROM, Sql
 from .reads import PRUNED, is_held, places
@@ -52,6 +52,7 @@ async def prune(database: Database, age: float, *, unfinished: bool) -> int:
             await asyncio.sleep(_PAUSE)
             chats = await database.write(partial(_mark_chats, rule=rule, chats=chats))
         deleted += await erase_marked(database)
+    await database.write(counters.forget_closed)
     return deleted
 
 

@@ -172,6 +172,7 @@ def _last_of_idle_chat(db: Sql, chat: str) -> Predecessor | None:
 def clear_chat(db: Sql, chat: str) -> None:
     """Its sends stay on the record, and together, but under another name."""
     _last_of_idle_chat(db, chat)
+    db.execute("DELETE FROM counters WHERE chat = ?", (chat,))
     db.execute("UPDATE runs SET status = 'cleared' WHERE chat = ? AND NOT is_final", (chat,))
     db.execute("UPDATE runs SET chat = ? WHERE chat = ?", (f"{cleared_prefix(chat)}{uuid.uuid4().hex[:8]})", chat))
 
@@ -184,7 +185,7 @@ def cleared_prefix(chat: str) -> str:
 def erase(db: Sql, ids: Sequence[str]) -> None:
     """Delete these runs, and the large values that no other run uses."""
     used = db.execute(f"SELECT DISTINCT hash FROM blob_uses WHERE run IN ({places(ids)})", ids).fetchall()
-    for table in ("events", "blob_uses", "contexts", "copies", "runs"):
+    for table in ("events", "blob_uses", "contexts", "copies", "counters", "reservations", "runs"):
         db.execute(f"DELETE FROM {table} WHERE {'id' if table == 'runs' else 'run'} IN ({places(ids)})", ids)
     unused = "NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.hash = blobs.hash)"
     for first in range(0, len(used), _ROWS_AT_ONCE):
