@@ -44,6 +44,8 @@ lazy from .models.reply import Reply as Reply
 lazy from .models.settings import Network as Network
 lazy from .preflight import Observation as Observation
 lazy from .preflight import PreflightPolicy as PreflightPolicy
+lazy from .rules.quota import Budget as Budget
+lazy from .rules.quota import Quota as Quota
 lazy from .rules.rule import Rule as Rule
 lazy from .servers.a2a.settings import A2A as A2A
 lazy from .servers.gate import Preflight as Preflight

@@ -103,7 +103,7 @@ class Agent[OutputT](Deciding):
         network: The timeouts and retries of model requests.
         max_result_chars: How much of a tool's result the model sees at once.
         context_window: The model's window in tokens, in place of the listed one. Long chats are kept within it.
-        limits: Limits on a run's turns, requests, tokens, cost and time.
+        limits: Limits on a run's turns, requests, tokens, cost and time, and a budget that runs share.
         completion: How the model says that it is done, and how sure it must be.
         guardrails: Checks that an answer must pass before it is handed back.
         input_guardrails: Checks that a prompt must pass before anything is opened or spent.

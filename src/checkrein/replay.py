@@ -94,7 +94,8 @@ class Recording:
         ]
         # Only CEL depends on nothing but the run. What other rules made of a call is in its recorded result.
         changes: dict[str, Any] = {
-            "rules": tuple(it for it in config.settings.rules if isinstance(it, Rule) and not callable(it.when))
+            "rules": tuple(it for it in config.settings.rules if isinstance(it, Rule) and not callable(it.when)),
+            "limits": config.settings.limits.model_copy(update={"budget": None}),
         }
         is_function = callable(config.settings.system)
         hooks = config.hooks.without("after_call")  # Recorded results have already been through `after_call`.
@@ -104,6 +105,7 @@ class Recording:
             # What a function gave, such as the date, is as much an input of the run as a tool's result.
             settings=config.settings.model_copy(update=changes | {"system": self._system} if is_function else changes),
             system=None if is_function else config.system,
+            budgets_above=(),
             model=own.model,
             connection=own.connection,
             health=own.health,
@@ -354,6 +356,8 @@ class _RecordedModel(Model):
             raise ReplayMismatch(
                 f"Request {number} of the run {run_id} differs from the recorded one.\n{_diff(*sides)}"
             )
+        if not track.exchanges and track.state.was_cut_by_limit:  # A budget may have cut it, and a replay has none.
+            state.requested = track.state.requested
         reply.report(then.ending.usage)
         if isinstance(then.ending, e.RequestRetried):
             raise ProviderError(then.ending.reason, kind=then.ending.kind)

@@ -119,6 +119,9 @@ def build(
         if (ceiling := agent.settings.limits.max_cost_usd) is not None:
             for helper in agent.with_helpers():
                 check_ceiling(helper, ceiling)
+        for budget in agent.budgets:
+            for helper in agent.with_helpers():
+                check_ceiling(helper, budget.usd, "budget")
     return config
 
 

@@ -91,15 +91,16 @@ def bound(agent: AgentConfig, first: AgentConfig) -> AgentConfig:
         output_tool=output_tool,
         secrets=first.secrets,
         team={},
+        budgets_above=(*agent.budgets_above, *first.budgets),
     )
 
 
 def _tighter(above: Limits, own: Limits) -> Limits:
     values: dict[str, Any] = {}
-    for name in (above.model_fields_set | own.model_fields_set) - {"max_turns", "on_limit_reached"}:
+    for name in (above.model_fields_set | own.model_fields_set) - {"max_turns", "budget", "on_limit_reached"}:
         values[name] = _lowest(*(getattr(it, name) for it in (above, own) if name in it.model_fields_set))
     decides = own if "on_limit_reached" in own.model_fields_set - above.model_fields_set else above
-    return Limits(**values, on_limit_reached=decides.on_limit_reached)
+    return Limits(**values, budget=own.budget, on_limit_reached=decides.on_limit_reached)
 
 
 def _lowest(*limits: float | None) -> float | None:

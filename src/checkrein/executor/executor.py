@@ -30,6 +30,7 @@ from ..types.tools import ToolOutput
 from .approval import TOOL_ASKS, Approver, note_wait, verdict_of_ask
 from .edits import mention_edit, objection_to_edit
 from .hooks import HookChain
+from .quotas import OwnedQuota, Quotas
 from .rules import Rules
 
 log = logging.getLogger("checkrein")
@@ -53,6 +54,7 @@ class Executor:
         *,
         hooks: HookChain | None = None,
         rules: Sequence[BaseRule] = (),
+        quotas: Sequence[OwnedQuota] = (),
         max_result_chars: int | None = None,
         allows_calls: bool = True,
     ) -> None:
@@ -61,6 +63,7 @@ class Executor:
         self._tools = tools
         self._hooks = hooks or HookChain()
         self._rules = Rules(rules, run, tools) if rules else None
+        self._quotas = Quotas(quotas, run.recorder) if quotas else None
         self._max_result_chars = max_result_chars
         self._allows_calls = allows_calls
         self._acting: set[str] = set()
@@ -112,13 +115,14 @@ class Executor:
             await self._check_with_toolset(tool)
             by_rule = await self._apply_rules(tool, call) if self._rules else None
             by_tool = await self._tool_asks(tool, call) if tool.ask else None
-            if reason := self._why_approval_is_needed(tool, asked, by_rule or by_tool):
+            if reason := self._why_approval_is_needed(tool, asked, by_rule or by_tool) or await self._reserve(tool, call):
                 await self._approve(tool, call, reason, may_stand=reason == by_tool and not by_rule)
                 if edit is None and self._state.waiting.edit_of(call.id) is not None:
                     return await self._execute_call(asked)  # The approver's arguments take every step again.
                 await self._check_with_toolset(tool)  # A person can take longer than the gate's evidence lasts.
                 if self._rules:  # Meanwhile a rule may have come to deny it.
                     await self._apply_rules(tool, call)
+                await self._reserve(tool, call, is_approved=True)
             recording = time.monotonic()
             await self._record_intent(tool, call, in_doubt=in_doubt)
             if self._recorder.waits_for_readers and time.monotonic() - recording > _NO_WAIT:
@@ -219,6 +223,17 @@ class Executor:
         if call.id in self._state.started_calls and self._only_goes_on(tool, call):
             return None
         objection = await self._rules.objection_to(tool, call)
+        if self._quotas:
+            objection = await self._quotas.add_objection(objection, tool, call)
+        if objection and objection.action == "deny":
+            raise _Denied(objection.reason)
+        return objection.reason if objection else None
+
+    async def _reserve(self, tool: Tool, call: ToolCall, *, is_approved: bool = False) -> str | None:
+        """Count the call. If another has just taken what a quota had left, this is why a person must be asked."""
+        if not self._quotas or (call.id in self._state.started_calls and self._only_goes_on(tool, call)):
+            return None
+        objection = await self._quotas.reserve(tool, call, is_approved=is_approved)
         if objection and objection.action == "deny":
             raise _Denied(objection.reason)
         return objection.reason if objection else None
@@ -292,6 +307,8 @@ class Executor:
         return output
 
     def _finish(self, call: ToolCall, output: ToolOutput) -> None:
+        if self._quotas and output.outcome == "not_run":
+            self._quotas.release(call)
         limit = self._max_result_chars
         cut_at = limit if limit and len(output.text) > limit else None
         self._recorder.note(ToolFinished(call.id, call.name, output.text, output.outcome, output.media, cut_at))
@@ -304,6 +321,8 @@ class Executor:
             return self._finish(call, ToolOutput(f"The call was not made. {outage}", "not_run"))
         if not in_doubt:
             self._recorder.note(ToolNotSent(call.id, call.name, str(outage)))
+            if self._quotas:
+                self._quotas.release(call)
         raise CallNotSent(f"The call of {call.name} could not be sent. {outage} Resume the run to make it.")
 
     async def _wind_down(self, tasks: dict[str, asyncio.Task[None]]) -> None:

@@ -15,6 +15,7 @@ from ..journal.origin import AgentSource, name_in_module
 from ..models.base import Model, SharedConnection
 from ..models.health import Health
 from ..models.prices import Pricing, fixed_pricing
+from ..rules.quota import Budget
 from ..servers.toolset import ServerToolset
 from ..state.recorder import Recorder
 from ..tools.base import Tool
@@ -60,6 +61,8 @@ class AgentConfig:
     """Every agent that handoffs can lead to, by name, as it was built."""
     team: Mapping[str, AgentConfig] = field(default_factory=dict)
     """The same agents, bound by this one's limits, gate and guardrails."""
+    budgets_above: tuple[Budget, ...] = ()
+    """Those of the agents that hand off to this one."""
     hooks: HookChain = field(default_factory=HookChain)
     journal: Journal | MemoryJournal = field(default_factory=MemoryJournal)
     root: str | None = None
@@ -92,6 +95,10 @@ class AgentConfig:
     @cached_property
     def pricing(self) -> Pricing | None:
         return fixed_pricing(self.settings.price) if self.settings.price else self.model.pricing
+
+    @cached_property
+    def budgets(self) -> tuple[Budget, ...]:
+        return (*filter(None, [self.settings.limits.budget]), *self.budgets_above)
 
     @property
     def max_tokens(self) -> int | None:

@@ -26,6 +26,7 @@ from ..tools.nesting import nested
 from ..types.events import CANCELLED, HandedOff, LimitReached, RunResumed, Status, ToolFinished
 from ..types.result import Result
 from .answer_step import judge_answer, judge_result, saved_output
+from .budget import quotas_of, require_journal
 from .compaction import make_room
 from .config import AgentConfig
 from .handoffs import refuse_unknown_agents
@@ -149,6 +150,7 @@ async def _drive_in_time(run: Run, *, is_first: bool) -> None:
                     run.tools,
                     hooks=config.hooks,
                     rules=run.rules,
+                    quotas=quotas_of(run),
                     max_result_chars=settings.max_result_chars,
                     allows_calls=settings.tool_choice != "none",
                 )
@@ -163,6 +165,7 @@ def refuse_unrunnable(config: AgentConfig, *, can_pause: bool) -> None:
     """Refuse, before anything is spent, an agent that a missing key or person would stop later."""
     if not can_pause:
         _require_person(config, Approver())
+        require_journal(config)
     for agent in (config, *(it for _, above in config.with_sub_agents() for it in above.sub_agents.values())):
         refuse_unknown_agents(agent)
     for helper in config.with_helpers():

@@ -26,6 +26,7 @@ from ..types.events import (
     RunResumed,
 )
 from ..types.messages import Message, ToolCall, Usage
+from . import budget
 from .compaction import compaction_cures
 from .deltas import Deltas
 from .fallbacks import avoid_outage, fail_over, is_worth_waiting
@@ -191,7 +192,10 @@ def _settle(run: Run, requested: ModelRequested, reply: Reply) -> tuple[Usage, f
     usage, pricing = reply.usage or Usage(), run.config.pricing
     cost = pricing.cost(usage) if pricing and (reply.usage or not reply.finish) else usage.billed_usd or None
     known = not reply.may_be_billed or (reply.finish and reply.usage_is_final)
-    return usage, cost, requested.reserved_usd if known else min(requested.reserved_usd, cost or 0)
+    released = requested.reserved_usd if known else min(requested.reserved_usd, cost or 0)
+    if requested.reserved_usd:
+        budget.settle(run, requested.reserved_usd - released + (cost or 0))
+    return usage, cost, released
 
 
 def _recover(run: Run, error: ProviderError, spent: tuple[Usage, float | None, float]) -> None:

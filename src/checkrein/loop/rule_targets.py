@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 from .._base.errors import SetupError, did_you_mean
 from .._base.text import portable_name
 from ..rules.facts import names_of
+from ..rules.quota import Quota
 from ..rules.rule import Rule
 from ..servers.mcp.settings import MCPSettings
 from ..tools.base import Tool
@@ -34,12 +35,15 @@ def refuse_idle_rules(config: AgentConfig, opened: Collection[Tool] | None = Non
         is_closed = (
             bound and all(tool.validated for tool in bound) and not rule.binds(names - {it.name for it in bound})
         )
-        if isinstance(rule, Rule) and rule.expression and is_closed:
+        read = rule.expression.arguments if isinstance(rule, Rule) and rule.expression else frozenset()
+        if isinstance(rule, Quota) and rule.sum:
+            read = frozenset([rule.sum])
+        if is_closed:
             known = {name for tool in bound for name in tool.parameters}
-            for name in sorted(rule.expression.arguments - known):
+            for name in sorted(read - known):
                 raise SetupError(
                     f"rules: {' and '.join(rule.tool)} has no argument {name!r}.{did_you_mean(name, known)}",
-                    setting=("rules", place, "when"),
+                    setting=("rules", place, "when" if isinstance(rule, Rule) else "sum"),
                 )
 
 

@@ -18,7 +18,8 @@ from ..executor.hooks import Hooks
 from ..journal.journal import Journal
 from ..models.base import Model
 from ..models.settings import ModelSettings
-from ..rules.rule import AnyRule
+from ..rules.kinds import AnyRule
+from ..rules.quota import Budget
 from ..servers.gate import Preflight, preflight_shorthand
 from ..servers.lock import Lock
 from ..types.hosted import Hosted, WebSearch, read_hosted
@@ -56,6 +57,8 @@ class Limits(Options):
     """Input plus output."""
     max_cost_usd: Amount | None = None
     """A ceiling that is never passed."""
+    budget: Budget | None = None
+    """A ceiling that many runs share, such as a customer's in one day."""
     max_duration_secs: Amount | None = None
     """How long the run may take, not counting a pause."""
     on_limit_reached: Annotated[OnLimitReached, shorthand("action", OnLimitReached)] = Field(

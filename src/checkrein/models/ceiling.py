@@ -13,9 +13,9 @@ _RESULT_TOKENS = 16_000
 _SEARCH_PROMPT_TOKENS = 5000
 
 
-def refuse_unbounded(settings: ModelSettings) -> None:
+def refuse_unbounded(settings: ModelSettings, limit: str = "max_cost_usd") -> None:
     """Raise `SetupError` if a setting lets a request cost more than can be reserved for it."""
-    start = "limits.max_cost_usd cannot be kept, because"
+    start = f"limits.{limit} cannot be kept, because"
     if settings.extra_body and (path := dearer_field(settings.extra_body)):
         raise SetupError(
             f"{start} extra_body sets {path!r}, which can cost more than the model's price. Remove one of the two.",

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
 
 from .._base.options import AnyCase, Names, Options
@@ -68,11 +68,3 @@ class Rule(BaseRule):
 
 def reads_calls(rules: Iterable[BaseRule]) -> bool:
     return any(isinstance(it, Rule) and it.expression and "calls" in it.expression.variables for it in rules)
-
-
-def _by_kind(given: Any, _: ValidatorFunctionWrapHandler) -> BaseRule:
-    """A union would report a mistake once for each of its members."""
-    return given if isinstance(given, BaseRule) else Rule.model_validate(given)
-
-
-AnyRule = Annotated[Rule, WrapValidator(_by_kind)]

@@ -6,6 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AsyncExitStack, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING, Protocol, Self, cast
 
 from .._base.cancellation import Grace
@@ -25,6 +26,7 @@ from ..types.events import (
     SubAgentEvent,
     ToolProgress,
 )
+from .counters import Counters
 from .state import State
 
 if TYPE_CHECKING:
@@ -48,6 +50,11 @@ class RunLog:
     address: object = None
     """Where the events are saved."""
     _listener: Listener | None = None
+
+    @cached_property
+    def counters(self) -> Counters:
+        """Where quotas and budgets are counted."""
+        return Counters()
 
     def attach(self, state: State, listener: Listener | None) -> None:
         """Begin to take the events of the run that has this state."""
