@@ -1,11 +1,17 @@
 """`checkrein check`."""
 
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .._base.text import escape_controls
 from ..models.providers import key_from_environment, split_model
 from ..tools.base import Tool
 from .loading import lacks_a_model, load_for_inspection
+
+if TYPE_CHECKING:
+    from ..loop.rule_listing import BoundTool
 
 _LONGEST_SUMMARY = 80
 
@@ -13,16 +19,24 @@ _LONGEST_SUMMARY = 80
 def check_file(file: Path) -> None:
     agent, undecided = load_for_inspection(file), lacks_a_model(file)
     settings = agent.settings
-    tools = agent.offered_tools_sync()
+    by_agent: dict[str, list[BoundTool]] = {"": []}
+    by_agent |= {name: list(tools) for name, tools in groupby(agent.bound_tools_sync(), lambda it: it.agent)}
     lines = [f"{file} is valid.", f"Model: {'the first with a key; none is set here' if undecided else agent.model}"]
     if agent.model != "mock" and not (settings.api_key or settings.base_url):
         provider, _ = split_model(agent.model)
         if provider.hosted and not key_from_environment(provider):
             lines[-1] += f" (set {provider.key_variables[0]} to run it)"
-    lines.append(f"Tools: {len(tools) or 'none'}")
-    width = max((len(tool.name) for tool in tools), default=0)
-    for tool in tools:
-        summary = tool.description.strip().partition("\n")[0][:_LONGEST_SUMMARY]
-        marks = [tool.server, "asks" if tool.ask else None] if isinstance(tool, Tool) else []
-        lines.append(f"  {tool.name:{width}}  {''.join(f'[{mark}] ' for mark in marks if mark)}{summary}".rstrip())
+    for name, tools in by_agent.items():
+        lines += [f"Tools{f' of {name}' if name else ''}: {len(tools) or 'none'}", *_described(tools)]
     print(escape_controls("\n".join(lines)))
+
+
+def _described(tools: list[BoundTool]) -> Iterator[str]:
+    width = max((len(it.tool.name) for it in tools), default=0)
+    for _, tool, rules in tools:
+        summary = tool.description.strip().partition("\n")[0][:_LONGEST_SUMMARY]
+        marks = []
+        if isinstance(tool, Tool):
+            marks = [tool.server, tool.ask and "asks", tool.labels and f"labels: {', '.join(sorted(tool.labels))}"]
+        yield f"  {tool.name:{width}}  {''.join(f'[{mark}] ' for mark in marks if mark)}{summary}".rstrip()
+        yield from (f"    {rule.then} {' '.join(rule.condition.split())}" for rule in rules)

@@ -18,7 +18,9 @@ from ...agent import Agent
 from ...answer.guardrails import Length
 from ...models.base import Request
 from ...models.mock import Mock, MockTurn
+from ...rules.rule import Rule
 from ...servers.mcp.settings import MCP
+from ...types.events import ApprovalRequested
 from ..view import commands_for, print_answer
 from ..watch import watch
 from .refunds import PROMPT, RUN_ID, refund_agent
@@ -42,6 +44,16 @@ def describe_orders(request: Request) -> MockTurn:
     return says(" ".join(f"Order {o['number']}, the {o['item']}, is {o['status']}." for o in orders))
 
 
+def refund(order: int, amount: float) -> str:
+    """Pay an order back."""
+    return f"Refunded {amount:.2f} for order {order}."
+
+
+def approve(request: ApprovalRequested) -> bool:
+    """Stands for the person whom a rule asks."""
+    return bool(request.arguments["order"] == 1042)
+
+
 def scenes() -> Iterator[Scene]:
     both = [Mock.call("find_order", number=1042), Mock.call("find_order", number=1043)]
     yield Scene(
@@ -56,6 +68,21 @@ def scenes() -> Iterator[Scene]:
                 ]
             ),
             tools=[SHOP],
+        ),
+    )
+    looked_up = "calls.exists(c, c.tool == 'find_order' && c.ok && c.args.number == args.order)"
+    pay = Mock.call("refund", order=1042, amount=39.5)
+    yield Scene(
+        "Rules: no refund before a look-up, and above 25 a person (scripted too) must approve",
+        "Refund my kettle, order 1042.",
+        Agent(
+            Mock([pay, Mock.call("find_order", number=1042), pay, lambda request: says(request.messages[-1].text)]),
+            tools=[SHOP, refund],
+            rules=[
+                Rule("refund", when=f"!{looked_up}", then="deny", reason="Look the order up first."),
+                Rule("refund", when="args.amount > 25", then="ask"),
+            ],
+            on_approval=approve,
         ),
     )
     mistakes = [Mock.call("delete_order", number=1042), Mock.call("find_order", number="the kettle")]
@@ -124,7 +151,10 @@ def crash_and_resume(folder: Path, number: int) -> bool:
 
 
 def play() -> int:
-    print("The model here is scripted: no key, no network. The loop and the MCP server are real.", file=sys.stderr)
+    print(
+        "The model here is scripted: no key, no network. The loop and the MCP server are real.",
+        file=sys.stderr,
+    )
     as_planned = True
     for number, scene in enumerate(scenes(), 1):
         print(f"\n{number}. {scene.title}\n> {scene.prompt}", file=sys.stderr)
