@@ -22,6 +22,7 @@ from tests.servers.remotes import Remotes
 
 from .environments import ROOT, listening
 from .process import RSS_UNIT
+from .rules import refunds, rules_named
 from .script import EARLIER, FILLER, KEY, MODEL, SYSTEM, Script, call, result
 from .tools import TOOLS, tools_for
 from .workloads import PACED, WIDE
@@ -188,6 +189,14 @@ async def large_result(size: int, **settings: Any) -> None:
 
     ended = await warm_then_timed(agent_with(tools=[get_order], **settings), Script(turns=1, tools=1))
     assert [event.text for event in ended.events if isinstance(event, ToolFinished)] == texts[1:], "the result is cut"
+
+
+async def ruled_calls(size: int, rules: str) -> None:
+    earlier, calls = (size, 100) if rules == "calls" else (1, size)
+    await (await refunds(rules_named(rules), earlier, 10))()
+    job = await refunds(rules_named(rules), earlier, calls)
+    with timed():
+        await job()
 
 
 def fill_journal(replies: list[Any]) -> None:

@@ -82,6 +82,9 @@ WIDE = {  # A run has at most 100 turns, hence the nines.
     "guardrails": Wide("MB of answer under four guardrails", 1, "guardrails"),
     "result": Wide("MB of tool result", 5, "large_result"),
     "result-journal": Wide("The same, journalled", 5, "large_result", {"journal": "journal.db"}),
+    "rules-none": Wide("Calls by the mock, under no rule", 100, "ruled_calls", {"rules": "none"}),
+    "rules-20": Wide("The same, under 20 rules", 100, "ruled_calls", {"rules": "twenty"}),
+    "rules-calls": Wide("Earlier calls, then 100 whose rule reads them", 20, "ruled_calls", {"rules": "calls"}),
     "show": Wide("Calls in a run, for `checkrein show`", 500, "show"),
     "runs": Wide("Saved runs, for `checkrein runs`", 10_000, "runs"),
 }
