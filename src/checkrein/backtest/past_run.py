@@ -203,7 +203,7 @@ class PastRun(Recorder):
         past.at, past.validated, past.objections = event.at, facts.call.arguments, []
         with setting(current_run, run := replace(run, call=call)):
             for rule in rules.on(tool, Rule):  # One at a time, so that each has its own count.
-                now = await objection_to(facts, [rule], run)
+                now = await objection_to(facts, [rule], run, call)
                 if objection := now if now and now.action == "deny" else before.get(id(rule), now):
                     past.objections.append((rule, objection))
         past.charges = [self._charge(quota) for quota in rules.on(tool, Quota)]
