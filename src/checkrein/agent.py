@@ -32,6 +32,7 @@ from .loop.guardrails import check_text
 from .loop.identity import safeguards
 from .loop.loop import execute
 from .loop.on_event import OnEvent
+from .loop.rule_listing import BoundTool, bound_tools
 from .loop.run import Run
 from .loop.settings import AgentSettings, Limits
 from .models.base import Model
@@ -47,12 +48,14 @@ from .tools.base import Tool
 from .tools.context import RunContext, current_run
 from .tools.nesting import inherited_context, nested
 from .tools.toolset import Toolset
+from .types.backtest import Backtest
 from .types.events import ApprovalRequested, QuestionAsked, Status
 from .types.hosted import Hosted, WebSearch
 from .types.messages import NO_PROMPT, Prompt
 from .types.price import Price
 from .types.result import Result, Wait
 from .types.tools import ToolSpec
+lazy from .backtest.survey import survey
 
 if TYPE_CHECKING:
     from .state.state import State
@@ -391,6 +394,46 @@ class Agent[OutputT](Deciding):
     def replay_sync(self, path: str | os.PathLike[str]) -> Result[OutputT]:
         """`replay`, for blocking code."""
         return run_blocking(self.replay(path))
+
+    async def backtest(
+        self,
+        *,
+        journal: str | os.PathLike[str] | Journal | None = None,
+        context: Context = None,
+        deps: Any = None,
+        all_agents: bool = False,
+    ) -> Backtest:
+        """The saved calls that today's rules would have asked about or denied. It calls no model or tool.
+
+        Args:
+            journal: Where the runs are, if not in the agent's own. It is only read.
+            context: Keeps the runs whose context has these keys with these values.
+            deps: What rules that are functions get, in place of the agent's own `deps`.
+            all_agents: Also takes in the runs of other agents.
+        """
+        address = (self.journal if journal is None else Journal(journal)).address
+        with self._config.redacting_errors():
+            return await survey(self._config, address, context, deps, all_agents=all_agents)
+
+    def backtest_sync(
+        self,
+        *,
+        journal: str | os.PathLike[str] | Journal | None = None,
+        context: Context = None,
+        deps: Any = None,
+        all_agents: bool = False,
+    ) -> Backtest:
+        """`backtest`, for blocking code."""
+        return run_blocking(self.backtest(journal=journal, context=context, deps=deps, all_agents=all_agents))
+
+    async def bound_tools(self) -> list[BoundTool]:
+        """Each tool with the rules that bind it, those of sub-agents and handoff targets too. This starts servers."""
+        with self._config.redacting_errors():
+            return [it async for it in bound_tools(self._config, RunContext(deps=self.settings.deps))]
+
+    def bound_tools_sync(self) -> list[BoundTool]:
+        """`bound_tools`, for blocking code."""
+        return run_blocking(self.bound_tools())
 
     async def offered_tools(self) -> list[ToolSpec]:
         """The tools as the model is told of them. This starts the servers, but needs no key and calls no model."""

@@ -3,6 +3,7 @@
 import asyncio
 import subprocess
 import sys
+import uuid
 from contextlib import nullcontext
 from contextvars import ContextVar
 
@@ -227,3 +228,10 @@ async def test_a_shared_session_does_not_act_for_the_run_that_opened_it(remotes)
 def test_a_limit_on_a_shared_servers_one_session_is_refused():
     with pytest.raises(SetupError, match="max_sessions"):
         MCP(["x"], shared=True, max_sessions=2)
+
+
+async def test_a_token_that_is_signed_anew_for_each_request_does_not_cost_a_session_for_each_run(scripted):
+    with (mcp := scripted(tools=["cart"], port=free_port())).serving():
+        async with shopper(mcp.url, auth=lambda: uuid.uuid4().hex) as agent:
+            carts = [(await agent.run(item, context={"who": who})).text for who, item in ("1a", "2b", "1c")]
+    assert carts == ["a", "b", "a c"]

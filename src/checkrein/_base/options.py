@@ -81,6 +81,8 @@ class Options(BaseModel):
             name = setting_name(written)
             if name not in known:
                 hint = did_you_mean(name, known) or f" The settings here are: {', '.join(known)}."
+                if value is BLANK and not name.isidentifier():
+                    hint = " Inside { }, a value that holds a comma needs quotes."
                 words = f"is not a setting.{cls.renamed_settings.get(name, hint)}"
             elif name in matched:
                 words = "is set twice."

@@ -11,6 +11,7 @@ import typer
 
 from .._base.errors import CheckreinError, DefinitionsChanged, EndpointDenied, ServerError, SetupError
 lazy from . import audit
+lazy from .backtest import backtest_file
 
 if TYPE_CHECKING:
     from .cluster import Cluster
@@ -140,13 +141,28 @@ def chat(
 
 @app.command()
 def check(file: File) -> None:
-    """Validate an agent file and list its tools.
+    """Validate an agent file and list its tools, with their rules.
 
     This starts the file's servers, but calls no model.
     """
     from .check import check_file
 
     check_file(file)
+
+
+@app.command()
+def backtest(
+    file: File,
+    journal: Journal = None,
+    context: ContextFilter = None,
+    all_agents: Annotated[bool, typer.Option("--all-agents", help="Take in other agents' runs too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List saved calls that today's rules would ask about or deny.
+
+    This calls no model or tool, and changes nothing.
+    """
+    backtest_file(file, journal, context, all_agents=all_agents, as_json=as_json)
 
 
 @app.command()

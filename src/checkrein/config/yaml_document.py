@@ -17,6 +17,7 @@ MOST_VALUES = 50_000  # Counted with aliases expanded. Text counts once more for
 DEEPEST = 100
 # Elsewhere a scalar stays text and its setting's type decides, so that `1.10` or `007` is not changed on the way.
 _FREE_JSON = {"arguments", "schema", "json_schema", "policy", "card", "trusted_keys", "extra_body", "hosted"}
+_PLAIN_TAGS = {"str", "int", "float", "bool", "null", "map", "seq", "set", "omap", "pairs", "binary", "timestamp"}
 
 
 def read_data(path: Path) -> Any:
@@ -24,6 +25,10 @@ def read_data(path: Path) -> Any:
 
 
 class _TooLarge(Exception):
+    pass
+
+
+class _Tagged(Exception):
     pass
 
 
@@ -36,6 +41,10 @@ class _Composer(Composer):
         self.values += 1
         if self.values > 2 * MOST_VALUES:  # Keys are counted here too.
             raise _TooLarge
+        # YAML would drop a lone `!`, and so turn the condition `! x` into its opposite.
+        tag = getattr(event := self.parser.peek_event(), "tag", None)
+        if tag is not None and str(tag).removeprefix("tag:yaml.org,2002:") not in _PLAIN_TAGS:
+            raise _Tagged(event.start_mark.line + 1)
         return super().compose_node(parent, index)
 
 
@@ -58,6 +67,8 @@ class Document:
             line = content.count(b"\n", 0, error.position) + 1
             cause = "has a control character or is not UTF-8 text"
             raise SetupError(f"{path}:{line}: The file {cause}. Save it as UTF-8.") from None
+        except _Tagged as line:
+            raise SetupError(f"{path}:{line}: Tags are not supported. Quote a value that starts with !.") from None
         except _TooLarge, RecursionError:
             raise SetupError(f"{path}: The file has over {MOST_VALUES:,} values or {DEEPEST} levels.") from None
         except SetupError:
@@ -77,8 +88,6 @@ class Document:
         self._values += 1 + len(node.value) // 100
         if self._values > MOST_VALUES or len(steps) > DEEPEST:
             raise _TooLarge
-        if not str(node.tag).startswith("tag:yaml.org,2002:") or "python" in str(node.tag):
-            raise SetupError(f"{self.path}:{line}: Tags are not supported. Quote a value that starts with !.")
         if isinstance(node, MappingNode):
             return self._mapping(node, steps, typed=typed)
         if isinstance(node, SequenceNode):
@@ -126,6 +135,12 @@ def _syntax_problem(error: MarkedYAMLError, content: bytes) -> str:
         advice = ' A value that starts with * needs quotes, as in allow: "*".'
     elif "'\\t'" in said:
         advice = " Indent with spaces, not tabs."
+    elif "tag" in said.split():
+        advice = " Quote a value that starts with !."
+    elif "found '<scalar>'" in said or "got '<scalar>'" in said:
+        advice = """ A value that starts with a quote needs others around all of it, as in "'a' in labels"."""
+    elif "but got '['" in said:
+        advice = " Inside { }, a value that holds brackets needs quotes."
     elif "mapping values" in said or "flow" in said:
         advice = " A value that holds `: ` or `${` may need quotes."
     else:

@@ -129,11 +129,11 @@ def deny_expired(recorder: Recorder) -> None:
             recorder.note(ApprovalDecided(call_id, False, expired=True))
 
 
-async def verdict_of_ask(facts: Facts, run: RunContext) -> Objection | None:
+async def verdict_of_ask(facts: Facts, run: RunContext, call: ToolCall) -> Objection | None:
     """An `ask` that is a function is a rule on its one tool, and so denies if it cannot decide."""
     assert run.recorder
     assert callable(facts.tool.ask)
-    found = await objection_to(facts, [Rule(("*",), when=facts.tool.ask, then="ask")], run)
+    found = await objection_to(facts, [Rule("*", when=facts.tool.ask, then="ask")], run, call)
     if found and found.action == "deny":
         run.recorder.note(RuleApplied(facts.call.id, facts.call.name, "deny", found.rule, found.reason))
     return found

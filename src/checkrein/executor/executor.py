@@ -2,7 +2,6 @@
 
 import asyncio
 import copy
-import dataclasses
 import logging
 import time
 from collections.abc import Sequence
@@ -16,6 +15,7 @@ from .._base.cancellation import cancelled_once
 from .._base.errors import CallNotSent, CheckreinError, LimitHit, Pause, RunSuspended, ToolError, did_you_mean
 from .._base.json_schema import parse_json
 from .._base.secrets import MARK, holds_mark
+from ..rules.quota import Quota
 from ..rules.rule import BaseRule
 from ..state.pending import IN_DOUBT
 from ..tools.base import InvalidArguments, PreparedCall, Tool
@@ -115,8 +115,12 @@ class Executor:
             await self._check_with_toolset(tool)
             by_rule = await self._apply_rules(tool, call) if self._rules else None
             by_tool = await self._tool_asks(tool, call) if tool.ask else None
-            if reason := self._why_approval_is_needed(tool, asked, by_rule or by_tool) or await self._reserve(tool, call):
-                await self._approve(tool, call, reason, may_stand=reason == by_tool and not by_rule)
+            if reason := self._why_approval_is_needed(tool, asked, by_rule or by_tool) or await self._reserve(
+                tool, call
+            ):
+                # Calls at once could each be within a quota when asked, and together pass it with no person.
+                has_quota = self._rules and any(it.then == "ask" for it in self._rules.on(tool, Quota))
+                await self._approve(tool, call, reason, may_stand=reason == by_tool and not (by_rule or has_quota))
                 if edit is None and self._state.waiting.edit_of(call.id) is not None:
                     return await self._execute_call(asked)  # The approver's arguments take every step again.
                 await self._check_with_toolset(tool)  # A person can take longer than the gate's evidence lasts.
@@ -244,7 +248,7 @@ class Executor:
         if call.id in self._state.started_calls and self._only_goes_on(tool, call):
             return None
         facts = (self._rules or Rules((), self._run, self._tools)).facts(tool, call)
-        objection = await verdict_of_ask(facts, dataclasses.replace(self._run, call=call))
+        objection = await verdict_of_ask(facts, self._run, call)
         if objection and objection.action == "deny":
             raise _Denied(objection.reason)
         return TOOL_ASKS if objection else None

@@ -1,12 +1,13 @@
 """The executor's step that applies the rules."""
 
 import asyncio
-import dataclasses
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from typing import Any
 
 from msgspec.structs import replace
 
+from ..rules.expressions import Scope
 from ..rules.facts import Facts, calls_made, names_of, validated_arguments
 from ..rules.rule import BaseRule, Rule, reads_calls
 from ..rules.verdict import Objection, objection_to
@@ -23,22 +24,25 @@ class Rules:
     def __init__(self, rules: Sequence[BaseRule], run: RunContext, tools: ToolRegistry) -> None:
         assert run.recorder
         self._rules, self._run, self._recorder, self._tools = rules, run, run.recorder, tools.tools
-        self._by_tool: dict[str, list[BaseRule]] = {}
+        self._by_tool: dict[tuple[str, type], list[Any]] = {}
+        self._scope = Scope()
+        self._reads_calls = reads_calls(rules)
 
     def on[R: BaseRule](self, tool: Tool, kind: type[R]) -> list[R]:
         """Those of this kind that bind the tool."""
-        if tool.name not in self._by_tool:
+        if (tool.name, kind) not in self._by_tool:
             names = names_of(tool)
-            self._by_tool[tool.name] = [rule for rule in self._rules if rule.binds(names)]
-        return [rule for rule in self._by_tool[tool.name] if isinstance(rule, kind)]
+            self._by_tool[tool.name, kind] = [it for it in self._rules if isinstance(it, kind) and it.binds(names)]
+        return self._by_tool[tool.name, kind]
 
-    @asynccontextmanager
-    async def in_order(self, call: ToolCall, earlier: Sequence[asyncio.Task[None]]) -> AsyncIterator[None]:
+    def in_order(self, call: ToolCall, earlier: Sequence[asyncio.Task[None]]) -> AbstractAsyncContextManager[None]:
         """Around a call. If a rule on it reads `calls`, it waits its turn, or two at once could each miss the other."""
         tool = self._tools.get(call.name)
-        if not (tool and reads_calls(self.on(tool, Rule))):
-            yield
-            return
+        must_wait = tool and self._reads_calls and reads_calls(self.on(tool, Rule))
+        return self._after(earlier, tool) if tool and must_wait else nullcontext()
+
+    @asynccontextmanager
+    async def _after(self, earlier: Sequence[asyncio.Task[None]], tool: Tool) -> AsyncIterator[None]:
         if earlier:
             await asyncio.wait(earlier)
         async with nullcontext() if tool.delegates else self._recorder.shared.in_order:
@@ -49,7 +53,8 @@ class Rules:
 
         def earlier_calls() -> list[dict[str, object]]:
             states = dict.fromkeys(state for one in recorder.payers for state in one.state.with_descendants())
-            return calls_made(states, tools, but=(recorder.state, call.id))
+            results = any(it.expression and it.expression.reads_results for it in self.on(tool, Rule))
+            return calls_made(states, tools, but=(recorder.state, call.id), results=results)
 
         validated = replace(call, arguments=validated_arguments(tool, call.arguments))
         return Facts(tool, validated, self._run.context, recorder.state.labels_seen_by(call.id), earlier_calls)
@@ -58,7 +63,9 @@ class Rules:
         """It is recorded, unless it only repeats why a person was asked."""
         if not (rules := self.on(tool, Rule)):
             return None
-        found = await objection_to(self.facts(tool, call), rules, dataclasses.replace(self._run, call=call))
+        facts = self.facts(tool, call)
+        facts.run_scope = self._scope
+        found = await objection_to(facts, rules, self._run, call)
         if found and (found.action == "deny" or call.id not in self._recorder.state.waiting.asked):
             self._recorder.note(RuleApplied(call.id, call.name, found.action, found.rule, found.reason))
         return found

@@ -120,7 +120,7 @@ class Journal(Deciding):
         if limit is not None and limit < 0:
             raise SetupError(f"limit is 0 or more, not {limit}.")
         most = sys.maxsize if limit is None else limit
-        if wanted := _checked_filter(context):
+        if wanted := checked_filter(context):
             return await self._search(lambda db: reads.recent(db, most, status, Search(db).matching(wanted)))
         return await read(self.address, partial(reads.recent, most=most, status=status))
 
@@ -152,7 +152,7 @@ class Journal(Deciding):
 
     async def spend(self, *, context: Filter = None) -> float:
         """What the runs have cost so far, in dollars. A reply that has no price adds nothing."""
-        wanted = _checked_filter(context)
+        wanted = checked_filter(context)
         return await self._search(lambda db: Search(db).spend(wanted))
 
     def spend_sync(self, *, context: Filter = None) -> float:
@@ -183,7 +183,7 @@ class Journal(Deciding):
             compact: Also `compact()`, so that no byte is left in the database's files.
             dry_run: Only count the runs.
         """
-        selection = deletion.Selection(_checked_filter(context), chat, run_id)
+        selection = deletion.Selection(checked_filter(context), chat, run_id)
         given = [value for value in (context, chat, run_id) if value is not None]
         if len(given) != 1 or not (selection.context or (isinstance(given[0], str) and given[0])):
             raise SetupError(
@@ -319,7 +319,7 @@ class Journal(Deciding):
         await write(self.address, partial(writes.clear_chat, chat=chat), create=True)
 
 
-def _checked_filter(context: Filter) -> dict[str, Any]:
+def checked_filter(context: Filter) -> dict[str, Any]:
     """As a run's context is saved, so that a UUID or a date finds the runs that were given it."""
     if not isinstance(context, Mapping | None):
         raise SetupError(f'context must be a dict, such as {{"customer": 7}}, and not {type(context).__name__}.')

@@ -15,6 +15,8 @@ from .config import AgentConfig
 
 def refuse_idle_rules(config: AgentConfig, opened: Collection[Tool] | None = None) -> None:
     """`opened` are the tools of a run. Before there is one, only names that the settings give are known."""
+    if opened is not None and not config.all_toolsets:  # All was known, and checked, when the agent was built.
+        return
     agents = [agent for _, agent in config.with_sub_agents()]
     tools = [*(tool for agent in agents for tool in agent.tools.values()), *(opened or ())]
     names = {name for tool in tools for name in names_of(tool)}
@@ -27,10 +29,8 @@ def refuse_idle_rules(config: AgentConfig, opened: Collection[Tool] | None = Non
     for place, rule in enumerate(config.settings.rules):
         for pattern in rule.tool:
             if not fnmatch.filter(names, pattern):
-                raise SetupError(
-                    f"rules: {pattern!r} matches no tool.{did_you_mean(pattern, names)}",
-                    setting=("rules", place, "tool"),
-                )
+                words = f"rules: {pattern!r} matches no tool.{_fix_for(pattern, names)}"
+                raise SetupError(words, setting=("rules", place, "tool"))
         bound = [tool for tool in tools if rule.binds(names_of(tool))]
         is_closed = (
             bound and all(tool.validated for tool in bound) and not rule.binds(names - {it.name for it in bound})
@@ -45,6 +45,14 @@ def refuse_idle_rules(config: AgentConfig, opened: Collection[Tool] | None = Non
                     f"rules: {' and '.join(rule.tool)} has no argument {name!r}.{did_you_mean(name, known)}",
                     setting=("rules", place, "when" if isinstance(rule, Rule) else "sum"),
                 )
+
+
+def _fix_for(pattern: str, names: Collection[str]) -> str:
+    if "," in pattern:
+        return f" Several names go in a list: [{pattern}]."
+    if fnmatch.filter(names, lower := pattern.lower().removeprefix("nika:")):
+        return f" Did you mean {lower!r}?"
+    return did_you_mean(pattern, names)
 
 
 def _unlisted_names(agent: AgentConfig, listed: set[str | None]) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """Conditions in CEL, made strict about types and lenient about the two kinds of number."""
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cache
-from typing import Any
+from typing import Any, Self
 
 # It takes a third of a second to load.
 lazy import cel
 
 from .._base.errors import did_you_mean
+from .._base.options import compile_pattern
+from .hints import hints_for
 
 VARIABLES = ("tool", "args", "context", "labels", "calls")
 _TYPES = ("int", "uint", "double", "bool", "string", "bytes", "list", "map", "type", "null_type")
@@ -27,6 +29,7 @@ _COMPARED = re.compile(
     rf"|(?<![\w.])(?P<left>{_LITERAL})(?P<sign>\s*[=!]=\s*)(?P<after>{_PATH})|{_STRING}"
 )
 _WHOLE_NUMBER = re.compile(rf"{_STRING}|(?<=[\w\])])\[\d+]|(?<![\w.])(?P<digits>\d{{1,15}})(?![\w.])")
+_MATCHES = re.compile(rf"{_STRING}|(?P<name>\bmatches(?=\s*\())")
 _LOOP_VARIABLE = re.compile(r"\.(?:exists|exists_one|all|map|filter)\(\s*(\w+)\s*,")
 
 
@@ -39,7 +42,17 @@ def _only(*kinds: type) -> Callable[[Any], Any]:
     return checked
 
 
-_GUARDS = {"_number": _only(int, float), "_text": _only(str), "_flag": _only(bool)}
+def _matches(text: Any, pattern: Any) -> bool:
+    """The library's own compiles its pattern at every call, which takes as long as fifty other rules."""
+    return compile_pattern(_only(str)(pattern)).search(_only(str)(text)) is not None
+
+
+_GUARDS: dict[str, Callable[..., Any]] = {
+    "_number": _only(int, float),
+    "_text": _only(str),
+    "_flag": _only(bool),
+    "_matches": _matches,
+}
 
 
 class Expression:
@@ -48,25 +61,27 @@ class Expression:
     def __init__(self, source: str) -> None:
         if len(source) > _LONGEST:
             raise ValueError(f"it is longer than {_LONGEST:,} characters")
+        code = re.sub(_STRING, '""', source)
         try:
             written = cel.compile(source)
         except ValueError as error:
             said = str(error).partition("<input>:")[2].partition("\n")[0] or str(error)
-            raise ValueError(f"it is not valid CEL, at {said.partition(' expecting ')[0]}") from None
-        code = re.sub(_STRING, '""', source)
+            said = said.partition(" expecting ")[0]
+            raise ValueError(f"it is not valid CEL, at {said}.{hints_for(code)}".rstrip(".")) from None
         for name in sorted({*written.variables()} - {*VARIABLES, *_TYPES, *_LOOP_VARIABLE.findall(code)}):
-            hint = did_you_mean(name, VARIABLES) or " Text goes in quotes."
+            hint = hints_for(code) or did_you_mean(name, VARIABLES)
+            hint = hint or f" An argument is written args.{name}. Text goes in quotes."
             raise ValueError(f"{name!r} is not one of {', '.join(VARIABLES)}.{hint}".rstrip("."))
         named = {name for name in written.functions() if re.fullmatch(r"[A-Za-z]\w*", name)}
         extensions = {name: it for name, it in cel.stdlib.STDLIB_FUNCTIONS.items() if name not in _FUNCTIONS}
         for name in sorted(named - {*_FUNCTIONS, *extensions}):
-            raise ValueError(
-                f"there is no function {name!r}.{did_you_mean(name, [*_FUNCTIONS, *extensions])}".rstrip(".")
-            )
+            hint = hints_for(code) or did_you_mean(name, [*_FUNCTIONS, *extensions])
+            raise ValueError(f"there is no function {name!r}.{hint}".rstrip("."))
         self.variables = frozenset(written.variables()).intersection(VARIABLES)
         self.arguments = frozenset(re.findall(r"(?<![\w.])args\.(\w+)\b(?!\()", code))
         """The names of the call's arguments that it reads."""
-        strict = _COMPARED.sub(_guarded, source)
+        self.reads_results = "calls" in self.variables and "result" in source
+        strict = _MATCHES.sub(lambda it: "_matches" if it["name"] else it[0], _COMPARED.sub(_guarded, source))
         self.functions = {name: extensions[name] for name in named & extensions.keys()}
         self._program = cel.compile(strict)
         # CEL refuses 2 * 0.5, and makes 101 / 2 into 50.
@@ -103,16 +118,28 @@ def _as_double(found: re.Match[str]) -> str:
 
 
 class Scope:
-    """The variables of one call, converted for the library once for all of its rules."""
+    """The variables of a run's calls. Converting one for the library costs more than a rule, so each is done once."""
 
-    def __init__(self, variable: Callable[[str], Any]) -> None:
-        self._variable = variable
+    def __init__(self) -> None:
+        self._variable: Callable[[str], Any] = dict[str, Any]().__getitem__
         self._contexts: dict[bool, tuple[Any, set[str]]] = {}
+        self._labels: frozenset[str] | None = None
+
+    def move_to(self, variable: Callable[[str], Any], labels: frozenset[str]) -> Self:
+        """Turn to another call, which has the same context, and perhaps the same labels."""
+        if variable is not self._variable:
+            lasting = {"context", "labels"} if labels == self._labels else {"context"}
+            self._variable, self._labels = variable, labels
+            for _, given in self._contexts.values():
+                given &= lasting
+        return self
 
     def context(self, expression: Expression, *, doubles: bool) -> Any:
         if doubles not in self._contexts:
             self._contexts[doubles] = cel.Context(functions=_GUARDS), set()
         context, given = self._contexts[doubles]
+        if expression.variables <= given and not expression.functions:
+            return context
         for name in expression.variables - given:
             value = self._variable(name)
             context.add_variable(name, _doubles(value) if doubles else value)
@@ -123,7 +150,7 @@ class Scope:
 
 
 def _doubles(data: Any) -> Any:
-    if isinstance(data, Mapping):
+    if isinstance(data, dict):
         return {key: _doubles(value) for key, value in data.items()}
     if isinstance(data, list):
         return [_doubles(item) for item in data]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -37,6 +37,8 @@ def as_plain(value: Any) -> Any:
     """As JSON data, but for a `Decimal`, which stays a number."""
     if type(value) in (str, int, float, bool) or value is None:
         return value
+    if type(value) is dict and all(type(key) is str for key in value):  # The usual case, ahead of the slow checks.
+        return {key: as_plain(item) for key, item in value.items()}
     if isinstance(value, Decimal):
         return float(value)
     if isinstance(value, BaseModel) or hasattr(value, "__dataclass_fields__"):
@@ -61,9 +63,15 @@ class Facts:
     context: Mapping[str, Any]
     labels: frozenset[str]
     earlier_calls: Callable[[], list[dict[str, Any]]]
+    run_scope: Scope = field(default_factory=Scope)
+    """The calls of one run may share it, so read `scope` anew after each `await`."""
+
+    @property
+    def scope(self) -> Scope:
+        return self.run_scope.move_to(self._variable, self.labels)
 
     @cached_property
-    def scope(self) -> Scope:
+    def _variable(self) -> Callable[[str], Any]:
         tool, arguments, context, labels = self.tool, self.call.arguments, self.context, self.labels
         variables: dict[str, Callable[[], Any]] = {
             "tool": lambda: tool.key or tool.name,
@@ -72,19 +80,22 @@ class Facts:
             "labels": lambda: sorted(labels),
             "calls": self.earlier_calls,
         }
-        return Scope(lambda name: variables[name]())
+        return lambda name: variables[name]()
 
 
 def calls_made(
-    states: Iterable[State], tools: Mapping[str, Tool], but: tuple[State, str] | None = None
+    states: Iterable[State], tools: Mapping[str, Tool], but: tuple[State, str] | None = None, *, results: bool = True
 ) -> list[dict[str, Any]]:
-    """The calls of these runs and their chats, as a rule's `calls`. Those in flight count, and are not ok."""
+    """The calls of these runs and their chats, as a rule's `calls`. Those in flight count, and are not ok.
+
+    Handing values to CEL is most of what such a rule costs, so `results` is false unless one reads them.
+    """
     found = []
     for state in states:
         for call, result in _calls_in(state):
             if (result or (state, call.id) != but) and (not result or result.outcome != "not_run"):
                 whole = result and state.conversation.whole_results.get(call.id, result.text)
-                found.append(_described(call, result, whole or "", tools.get(call.name)))
+                found.append(_described(call, result, (whole or "") if results else None, tools.get(call.name)))
         for replaced in summaries_in(state.conversation.messages):
             # They have no `result`, so a rule that reads it fails, and so denies.
             found += [_described(call, result, None, tools.get(call.name)) for call, result in replaced.calls]

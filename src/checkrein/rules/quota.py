@@ -1,9 +1,9 @@
 """Quotas and budgets as users describe them, and which count a call or a request goes to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 from pydantic import Field
@@ -71,6 +71,20 @@ class Quota(Counted, BaseRule):
     """The most calls, or the highest sum. A call that would pass it breaks the quota."""
     sum: _Name | None = None
     """The argument to add up. Without it, each call counts as 1."""
+
+    if TYPE_CHECKING:  # The fields' own types would refuse a single name, and a plain number.
+
+        def __init__(
+            self,
+            tool: str | Sequence[str],
+            *,
+            max: float | Decimal,
+            sum: str | None = None,
+            per: str | None = None,
+            every: Literal["run", "chat", "hour", "day", "month"] = "run",
+            then: Literal["ask", "deny"] = "deny",
+            reason: str | None = None,
+        ) -> None: ...
 
     @property
     def _subject(self) -> object:

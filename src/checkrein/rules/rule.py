@@ -2,9 +2,9 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -52,6 +52,17 @@ class Rule(BaseRule):
 
     when: Annotated[str | SkipJsonSchema[Callable[..., Any]] | None, AfterValidator(_checked)] = None
     """CEL over `tool`, `args`, `context`, `labels` and `calls`, or a function of the call and the run."""
+
+    if TYPE_CHECKING:  # The field's own type would refuse a single name, and a list.
+
+        def __init__(
+            self,
+            tool: str | Sequence[str],
+            *,
+            when: str | Callable[..., Any] | None = None,
+            then: Literal["ask", "deny"] = "deny",
+            reason: str | None = None,
+        ) -> None: ...
 
     @cached_property
     def expression(self) -> Expression | None:

@@ -3,10 +3,12 @@
 import copy
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from .._base.concurrency import call_user_code
 from ..tools.context import RunContext
+from ..types.messages import ToolCall
 from .facts import Facts
 from .rule import Rule
 
@@ -20,15 +22,16 @@ class Objection(NamedTuple):
     reason: str
 
 
-async def objection_to(facts: Facts, rules: Sequence[Rule], run: RunContext) -> Objection | None:
+async def objection_to(facts: Facts, rules: Sequence[Rule], run: RunContext, call: ToolCall) -> Objection | None:
     """The first denial, or else all the reasons to ask as one."""
     asks: list[Objection] = []
+    scope = None
     for rule in rules:
         try:
             if expression := rule.expression:
-                applies = expression.holds(facts.scope)
+                applies = expression.holds(scope := scope or facts.scope)
             else:
-                applies = await _ask_function(rule, facts, run)
+                applies, scope = await _ask_function(rule, facts, replace(run, call=call)), None
         except Exception as error:
             # The exception's own text may hold what the model must not see.
             log.warning("The rule on %s (%s) could not decide.", facts.tool.name, rule.condition, exc_info=True)

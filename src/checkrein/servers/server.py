@@ -15,7 +15,7 @@ from ..preflight.route import DIRECT
 from ..tools.base import Tool
 from ..tools.context import RunContext, current_run
 from .lock import Definitions
-from .settings import ServerSettings
+from .settings import ServerSettings, takes_run
 
 
 class Server:
@@ -64,6 +64,10 @@ class Server:
                 signed = await self._signed_request()
                 if "authorization" in signed.headers:
                     return hashlib.sha256(repr([str(signed.url), signed.headers.raw]).encode()).hexdigest()
+        elif credential and callable(auth := self.settings.auth) and not takes_run(auth):
+            # A token that is new on every call tells nobody apart, so the context alone does.
+            is_minted = (second := await self.credential()) != credential and await self.credential() != second
+            return "" if is_minted else credential
         return credential
 
     async def needs_a_run(self) -> bool:
