@@ -190,7 +190,7 @@ class Chat[OutputT]:
             )
         run.state = fold([], self._last, self._added)
         if last := self._last:
-            run.start = replace(run.start, handed_to=last.started.handed_to)
+            run.start = replace(run.start, handed_to=last.started.handed_to, handed_by=last.started.handed_by)
             ran_out = isinstance(last.stopped_by, LimitReached) and last.stopped_by.limit == "cost"
             run.last_send_usd = math.inf if ran_out else last.spending.reported_usd
         if self._journal:

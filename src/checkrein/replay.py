@@ -69,7 +69,9 @@ class Recording:
         """Raises `ReplayMismatch` unless the agent does what the recorded one did."""
         started, then = cast(e.RunStarted, self.state.events[0]), self.state.ended
         run = Run(config.map(self._played), started.prompt, started.run_id, context=started.context)
-        run.start = msgspec.structs.replace(run.start, history=started.history, handed_to=started.handed_to)
+        run.start = msgspec.structs.replace(
+            run.start, history=started.history, handed_to=started.handed_to, handed_by=started.handed_by
+        )
         run.state = fold([], history=started.history)
         run.state.conversation.whole_results |= self.state.conversation.whole_results_before_prompt
         run.observer.is_replay = True
@@ -373,6 +375,14 @@ def _comparable(prepared: e.RequestPrepared, messages: Sequence[Message], withhe
         if it.name not in withheld
     }
     system = without_folders(prepared.system) or ""
+    messages = [  # What is kept for rules is not sent, and changes with the rules.
+        msgspec.structs.replace(
+            it, content=tuple(msgspec.structs.replace(one, for_rules=()) for one in it.tool_results)
+        )
+        if any(one.for_rules for one in it.tool_results)
+        else it
+        for it in messages
+    ]
     messages = [msgspec.structs.replace(it, labels=()) for it in messages]  # The model is not sent them.
     return {**prepared.settings, "system": system.split("\n"), "tools": tools, "messages": messages}
 

@@ -166,7 +166,8 @@ async def test_a_checkpoint_holds_all_that_a_send_takes_from_the_one_before():
     followed.conversation.sends_until_checkpoint = SENDS_PER_CHECKPOINT
 
     def fields(state):
-        return {name: getattr(value, "__dict__", value) for name, value in vars(state).items()}
+        found = {name: getattr(value, "__dict__", value) for name, value in vars(state).items()}
+        return found | {"conversation": found["conversation"] | {"labels": vars(state.conversation.labels)}}
 
     assert fields(restored) == fields(followed)
 

@@ -53,6 +53,10 @@ def refund(order=1, **more):
         *(("args.a == 'x'", {"a": odd}, False) for odd in (None, ["x"], 1)),
         ("args.a == true", {"a": "true"}, False),
         ("context.plan == 'free'", {}, False),
+        ("args.a == context.who || args.a in args.b || args['a'] == 2", {"a": 1.0, "b": [3]}, True),
+        ("args.a == context.who", {"a": "7"}, False),
+        ("args.a in args.b", {"a": 1, "b": ["1"]}, False),
+        ("args['a'] == 'x'", {"a": None}, False),
     ],
 )
 async def test_a_call_is_made_only_if_the_condition_is_plainly_false(when, arguments, is_made):

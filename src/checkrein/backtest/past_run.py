@@ -244,7 +244,7 @@ class PastRun(Recorder):
             deps = next((it for it in (self._setting.deps, *choices) if it is not None), None)
             run = RunContext(context=self._context, deps=deps, run_id=self.id, recorder=self)
             rules = list({id(rule): rule for one in self.payers for rule in one._own_rules}.values())
-            today = Rules(rules, run, ToolRegistry(tools)), run, tools
+            today = Rules([(rule, run) for rule in rules], run, ToolRegistry(tools)), run, tools
             if not self.state.prepared:
                 return today
             self._executor = today

@@ -100,7 +100,7 @@ def _describe(event: e.Recorded) -> tuple[str, str, str] | None:
                 "good" if event.approved else "bad",
             )
         case e.ApprovalWithdrawn():
-            return f"{event.call_id} needs a new decision", "Its tool has changed.", "wait"
+            return f"{event.call_id} needs a new decision", event.reason or "Its tool has changed.", "wait"
         case e.FailedOver():
             return f"failed over to {event.model}", event.reason, "bad"
         case e.RuleApplied():

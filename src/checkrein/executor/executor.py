@@ -16,14 +16,14 @@ from .._base.errors import CallNotSent, CheckreinError, LimitHit, Pause, RunSusp
 from .._base.json_schema import parse_json
 from .._base.secrets import MARK, holds_mark
 from ..rules.quota import Quota
-from ..rules.rule import BaseRule
 from ..state.pending import IN_DOUBT
+from ..state.state import State
 from ..tools.base import InvalidArguments, PreparedCall, Tool
 from ..tools.context import RunContext, current_run
 from ..tools.nesting import Scope
 from ..tools.results import as_output
 from ..tools.toolset import ToolRegistry
-from ..types.events import CallWaiting, Labelled, ToolFinished, ToolNotSent, ToolStarted
+from ..types.events import ApprovalWithdrawn, CallWaiting, Labelled, ToolFinished, ToolNotSent, ToolStarted
 from ..types.history import INTERRUPTED
 from ..types.messages import UNKNOWN_OUTCOME, ToolCall
 from ..types.tools import ToolOutput
@@ -53,7 +53,7 @@ class Executor:
         tools: ToolRegistry,
         *,
         hooks: HookChain | None = None,
-        rules: Sequence[BaseRule] = (),
+        rules: Rules | None = None,
         quotas: Sequence[OwnedQuota] = (),
         max_result_chars: int | None = None,
         allows_calls: bool = True,
@@ -62,10 +62,12 @@ class Executor:
         self._run, self._recorder, self._state = run, run.recorder, run.recorder.state
         self._tools = tools
         self._hooks = hooks or HookChain()
-        self._rules = Rules(rules, run, tools) if rules else None
+        self._rules = rules
         self._quotas = Quotas(quotas, run.recorder) if quotas else None
         self._max_result_chars = max_result_chars
         self._allows_calls = allows_calls
+        self._started_within: dict[str, list[State]] = {}
+        """For rules: the runs that each call in flight has started."""
         self._acting: set[str] = set()
         """The calls that have begun, and that it would do harm to cut short."""
 
@@ -120,13 +122,19 @@ class Executor:
             ):
                 # Calls at once could each be within a quota when asked, and together pass it with no person.
                 has_quota = self._rules and any(it.then == "ask" for it in self._rules.on(tool, Quota))
-                await self._approve(tool, call, reason, may_stand=reason == by_tool and not (by_rule or has_quota))
+                is_own = reason == by_tool and not (by_rule or has_quota)
+                approver = self._rules.approver_for(tool) if self._rules and not is_own else self._run.approver
+                await self._approve(approver or Approver(), tool, call, reason, may_stand=is_own)
                 if edit is None and self._state.waiting.edit_of(call.id) is not None:
                     return await self._execute_call(asked)  # The approver's arguments take every step again.
                 await self._check_with_toolset(tool)  # A person can take longer than the gate's evidence lasts.
                 if self._rules:  # Meanwhile a rule may have come to deny it.
                     await self._apply_rules(tool, call)
-                await self._reserve(tool, call, is_approved=True)
+                # An approval lifts a quota only if the person was told of it, or chose the arguments.
+                was_told = edit is not None or (self._quotas and self._quotas.has_asked(tool, call))
+                if reason := await self._reserve(tool, call, is_approved=bool(was_told)):
+                    self._recorder.note(ApprovalWithdrawn(call.id, "", reason))
+                    return await self._execute_call(asked)
             recording = time.monotonic()
             await self._record_intent(tool, call, in_doubt=in_doubt)
             if self._recorder.waits_for_readers and time.monotonic() - recording > _NO_WAIT:
@@ -265,8 +273,7 @@ class Executor:
         # A call that was put up for approval still needs it if `ask` has since been taken off.
         return self._state.waiting.asked.get(call.id) or by_rule
 
-    async def _approve(self, tool: Tool, call: ToolCall, reason: str, *, may_stand: bool) -> None:
-        approver = self._run.approver or Approver()
+    async def _approve(self, approver: Approver, tool: Tool, call: ToolCall, reason: str, *, may_stand: bool) -> None:
         if refusal := await approver.request_approval(self._recorder, tool, call, reason, may_stand=may_stand):
             raise _Denied(refusal)
 
@@ -286,6 +293,8 @@ class Executor:
             self._acting.add(call.id)
         try:
             async with asyncio.timeout(tool.timeout), (scope := Scope(self._run, call)):
+                if self._rules:
+                    self._started_within[call.id] = scope.states
                 with self._recorder.observer.calling(call.id):
                     output = await prepared()
                 if output.outcome == "error" and scope.had_effects:  # Calling it again would repeat them.
@@ -315,7 +324,9 @@ class Executor:
             self._quotas.release(call)
         limit = self._max_result_chars
         cut_at = limit if limit and len(output.text) > limit else None
-        self._recorder.note(ToolFinished(call.id, call.name, output.text, output.outcome, output.media, cut_at))
+        was_made, within = output.outcome != "not_run", self._started_within.pop(call.id, ())
+        kept = self._rules.remembered(call, within) if self._rules and was_made else ()
+        self._recorder.note(ToolFinished(call.id, call.name, output.text, output.outcome, output.media, cut_at, kept))
 
     def _keep_or_drop(self, call: ToolCall, outage: CallNotSent, *, in_doubt: bool) -> None:
         """An outage must not use up a person's approval, so a run that can pause stops with the call still open."""

@@ -47,6 +47,12 @@ class Quotas:
             self._reserved.add(call.id)
         return self._recorded(call, _objection(await self._reservation(call).take(claims)))
 
+    def has_asked(self, tool: Tool, call: ToolCall) -> bool:
+        """Whether the person who was asked about the call was told of a quota."""
+        names, reason = names_of(tool), self._recorder.state.waiting.asked.get(call.id, "")
+        asking = (quota for _, quota in self._quotas if quota.then == "ask" and quota.binds(names))
+        return any((quota.reason or quota.condition) in reason for quota in asking)
+
     def release(self, call: ToolCall) -> None:
         """Give back what a call reserved, since it was not made."""
         if call.id in self._reserved:

@@ -21,11 +21,13 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.01, 0.5
 
 
 def quotas_of(run: Run) -> list[OwnedQuota]:
-    return [(one, rule) for one in run.payers for rule in one.agent.settings.rules if isinstance(rule, Quota)]
+    held = ((one, rule) for one in run.payers for agent in one.holders for rule in agent.settings.rules)
+    return list({(id(one), id(rule)): (one, rule) for one, rule in held if isinstance(rule, Quota)}.values())
 
 
 def budgets_of(run: Run) -> list[tuple[Run, Budget]]:
-    return [(one, budget) for one in run.payers for budget in one.agent.budgets]
+    held = ((one, budget) for one in run.payers for agent in one.holders for budget in agent.budgets)
+    return list({(id(one), id(budget)): (one, budget) for one, budget in held}.values())
 
 
 def require_journal(config: AgentConfig) -> None:

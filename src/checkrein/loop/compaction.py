@@ -6,7 +6,6 @@ from .._base.errors import ProviderError
 from ..models.base import Request
 from ..models.ceiling import worst_case
 from ..models.prices import LARGEST_CONTEXT
-from ..rules.rule import reads_calls
 from ..state.compaction import BYTES_PER_TOKEN, Plan, Summarise, plan, size_of
 from ..types.events import ContextShrunk, ContextSummarised
 from ..types.messages import Message
@@ -38,7 +37,7 @@ async def make_room(run: Run, execute: Execute) -> None:
             text = await write_summary(run, execute, messages, _room(run), step.longest, can_wait=can_wait)
             if text is None:
                 return
-            event = ContextSummarised(step.messages, text, keeps_calls=reads_calls(run.rules))
+            event = ContextSummarised(step.messages, text, keeps_calls=run.remembers_calls)
         else:
             event = ContextShrunk(step)
         await run.record(msgspec.structs.replace(event, removed_size=_removed_size(run, event)))

@@ -16,6 +16,7 @@ from ..models.base import Model, SharedConnection
 from ..models.health import Health
 from ..models.prices import Pricing, fixed_pricing
 from ..rules.quota import Budget
+from ..rules.rule import reads_calls
 from ..servers.toolset import ServerToolset
 from ..state.recorder import Recorder
 from ..tools.base import Tool
@@ -86,6 +87,10 @@ class AgentConfig:
             )
             for it in self.fallbacks
         ]
+
+    @cached_property
+    def has_rules_on_calls(self) -> bool:
+        return any(reads_calls(agent.settings.rules) for _, agent in self.with_sub_agents())
 
     @property
     def on_each_model(self) -> list[AgentConfig]:

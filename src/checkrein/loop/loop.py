@@ -20,6 +20,7 @@ from .._base.secrets import remembering_tokens
 from .._base.terminal import has_terminal
 from ..executor.approval import Approver, deny_expired
 from ..executor.executor import Executor
+from ..executor.rules import Rules
 from ..models.base import Connections
 from ..tools.base import Tool
 from ..tools.nesting import nested
@@ -149,7 +150,9 @@ async def _drive_in_time(run: Run, *, is_first: bool) -> None:
                     run.context,
                     run.tools,
                     hooks=config.hooks,
-                    rules=run.rules,
+                    rules=Rules(rules, run.context, run.tools, remembers_calls=run.remembers_calls)
+                    if (rules := run.rules) or run.remembers_calls
+                    else None,
                     quotas=quotas_of(run),
                     max_result_chars=settings.max_result_chars,
                     allows_calls=settings.tool_choice != "none",

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
-from .._base.errors import SetupError
+from .._base.errors import RunConflict, SetupError
 from .._base.json_schema import canonical_schema
 from .._base.secrets import holds_mark
 from .._base.text import digest
@@ -44,7 +44,8 @@ async def taken_up(run: Run) -> AsyncIterator[None]:
         return
     if isinstance(journal, Journal):
         origin = Origin(*recorded(config.source_name, os.getcwd(), journal.address), config.source.model)
-        run.start = replace(run.start, origin=origin)
+        is_bound = any(it.settings.rules or it.budgets for one in run.payers[1:] for it in one.holders)
+        run.start = replace(run.start, origin=origin, bound_by_caller=is_bound)
     async with journal.open_run(
         run.id,
         run.start if run.start.prompt.content else None,
@@ -54,6 +55,15 @@ async def taken_up(run: Run) -> AsyncIterator[None]:
     ) as (log, saved, queued):
         if saved:
             _refuse_another(run, saved.started)
+            if (
+                saved.started.bound_by_caller
+                and not run.start.bound_by_caller
+                and (not saved.ended or saved.ended.resumable)
+            ):
+                raise RunConflict(
+                    f"The run {run.id!r} was started by a tool of an agent whose rules or budget bind it. Resume it "
+                    "from a tool of that agent, or make it a sub-agent, which pauses and resumes with its parent."
+                )
             run.state = saved
         elif queued:
             _start_as_queued(run, queued)

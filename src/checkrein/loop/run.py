@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from typing import Any
 
 from .._base.concurrency import setting
@@ -89,9 +90,37 @@ class Run(Recorder):
         )
 
     @property
-    def rules(self) -> list[BaseRule]:
-        """Its agent's, and those of every run above it. A spawned copy has its parent's only once."""
-        return list({id(rule): rule for one in self.payers for rule in one.agent.settings.rules}.values())
+    def holders(self) -> list[AgentConfig]:
+        """The agents that have had this conversation, in order. The rules and budgets of each bind it."""
+        if self.agent is self.entry and not self.entry.team:
+            return [self.entry]
+        started = self.state.started if self.state.events else self.start
+        return [self.entry, *filter(None, map(self.entry.team.get, started.handed_by)), self.agent]
+
+    @property
+    def rules(self) -> list[tuple[BaseRule, RunContext]]:
+        """Those of every run above it, and its own. Each has its owner's context, deps and approver."""
+        found: dict[int, tuple[BaseRule, RunContext]] = {}
+        for one in reversed(self.payers):
+            for agent in (it for it in one.holders if it.settings.rules):
+                owner = one.context
+                if agent is not one.agent:
+                    owner = replace(owner, deps=one._deps_of(agent), approver=one._approver_of(agent))
+                for rule in agent.settings.rules:  # A spawned copy, and an agent that is handed to, repeat some.
+                    found.setdefault(id(rule), (rule, owner))
+        return list(found.values())
+
+    @property
+    def remembers_calls(self) -> bool:
+        """Whether some rule may come to read this run's calls."""
+        return any(one.entry.has_rules_on_calls for one in self.payers)
+
+    def _approver_of(self, agent: AgentConfig) -> Approver:
+        approver = self.parent.context.approver if self.parent else None
+        for settings in (self.entry.settings, agent.settings):
+            approver = Approver(settings.on_approval, settings.on_prompt, settings.approval_timeout).under(approver)
+        assert approver
+        return approver
 
     @property
     def depth_left(self) -> int:
@@ -100,12 +129,10 @@ class Run(Recorder):
 
     @property
     def deps(self) -> Any:
-        choices = (
-            self._given_deps,
-            self.agent.settings.deps,
-            self.entry.settings.deps,
-            self.parent and self.parent.deps,
-        )
+        return self._deps_of(self.agent)
+
+    def _deps_of(self, agent: AgentConfig) -> Any:
+        choices = (self._given_deps, agent.settings.deps, self.entry.settings.deps, self.parent and self.parent.deps)
         return next((it for it in choices if it is not None), None)
 
     @contextmanager
@@ -114,15 +141,12 @@ class Run(Recorder):
         self.agent = self.entry.agent_for(self.state.started if self.state.events else self.start)
         above, outer = self.parent.context if self.parent else None, vars(self).get("context")
         known = outer or above  # A stream's reader may since have edited the event that holds the context.
-        approver = above.approver if above else None
-        for settings in (self.entry.settings, self.agent.settings):
-            approver = Approver(settings.on_approval, settings.on_prompt, settings.approval_timeout).under(approver)
         self.context = RunContext(
             context=known.context if known else (self.state.started if self.state.events else self.start).context,
             deps=self.deps,
             run_id=self.id,
             recorder=self,
-            approver=approver,
+            approver=self._approver_of(self.agent),
         )
         try:
             with setting(current_run, self.context):

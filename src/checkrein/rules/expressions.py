@@ -22,11 +22,12 @@ _FUNCTIONS = (
 _LONGEST = 4000
 _EXACT_AS_DOUBLE = 2**53
 _STRING = r"""\b[rR](?:"[^"]*"|'[^']*')|"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
-_PATH = r"(?<![\w.])(?:args|context)(?:\.\w+)+\b(?![(\[.])"
+_PATH = r"(?<![\w.])(?:args|context)(?:\.\w+\b|\[[\x22'][\w -]+[\x22']])+(?![(\[.\w])"
 _LITERAL = rf"-?\d[\d.]*|true\b|false\b|{_STRING}"
 _COMPARED = re.compile(
     rf"(?P<path>{_PATH})(?=\s*(?:[=!]=|in\s*\[)\s*(?P<right>{_LITERAL}))"
-    rf"|(?<![\w.])(?P<left>{_LITERAL})(?P<sign>\s*[=!]=\s*)(?P<after>{_PATH})|{_STRING}"
+    rf"|(?<![\w.])(?P<left>{_LITERAL})(?P<sign>\s*[=!]=\s*)(?P<after>{_PATH})"
+    rf"|(?P<one>{_PATH})(?P<how>\s*[=!]=\s*|\s+in\s+)(?P<other>{_PATH})|{_STRING}"
 )
 _WHOLE_NUMBER = re.compile(rf"{_STRING}|(?<=[\w\])])\[\d+]|(?<![\w.])(?P<digits>\d{{1,15}})(?![\w.])")
 _MATCHES = re.compile(rf"{_STRING}|(?P<name>\bmatches(?=\s*\())")
@@ -42,6 +43,17 @@ def _only(*kinds: type) -> Callable[[Any], Any]:
     return checked
 
 
+def _like(value: Any, other: Any) -> Any:
+    kinds = () if other is None else (int, float) if type(other) in (int, float) else (type(other),)
+    return _only(*kinds)(value)
+
+
+def _holding(items: Any, item: Any) -> Any:
+    for one in _only(list, dict)(items):
+        _like(one, item)
+    return items
+
+
 def _matches(text: Any, pattern: Any) -> bool:
     """The library's own compiles its pattern at every call, which takes as long as fifty other rules."""
     return compile_pattern(_only(str)(pattern)).search(_only(str)(text)) is not None
@@ -51,6 +63,8 @@ _GUARDS: dict[str, Callable[..., Any]] = {
     "_number": _only(int, float),
     "_text": _only(str),
     "_flag": _only(bool),
+    "_like": _like,
+    "_holding": _holding,
     "_matches": _matches,
 }
 
@@ -107,6 +121,8 @@ compiled = cache(Expression)
 
 def _guarded(found: re.Match[str]) -> str:
     """In CEL "5" == 5 is simply false, which would let a mistyped value past a rule."""
+    if one := found["one"]:
+        return f"{one}{found['how']}{'_holding' if 'in' in found['how'] else '_like'}({found['other']}, {one})"
     if not (literal := found["right"] or found["left"]):
         return found[0]
     guard = "_flag" if literal in ("true", "false") else "_text" if literal[-1] in "'\"" else "_number"

@@ -96,10 +96,26 @@ def calls_made(
             if (result or (state, call.id) != but) and (not result or result.outcome != "not_run"):
                 whole = result and state.conversation.whole_results.get(call.id, result.text)
                 found.append(_described(call, result, (whole or "") if results else None, tools.get(call.name)))
+                found += result.for_rules[1:] if result else ()
         for replaced in summaries_in(state.conversation.messages):
             # They have no `result`, so a rule that reads it fails, and so denies.
-            found += [_described(call, result, None, tools.get(call.name)) for call, result in replaced.calls]
+            for call, result in replaced.calls:
+                found += [_described(call, result, None, tools.get(call.name)), *result.for_rules[1:]]
     return found
+
+
+def unremembered(state: State) -> Iterator[State]:
+    """The run, and each sub-agent whose calls are not already kept with its result."""
+    yield state
+    for run_id, child in state.children.items():
+        if child.events and run_id.rpartition("/")[2] not in state.remembered:
+            yield from unremembered(child)
+
+
+def as_taken(name: str, arguments: dict[str, Any], tool: Tool | None) -> dict[str, Any]:
+    with suppress(Exception):  # The tool may have changed since.
+        arguments = as_plain(validated_arguments(tool, arguments)) if tool else arguments
+    return {"tool": (tool and tool.key) or name, "args": arguments}
 
 
 def _calls_in(state: State) -> Iterator[tuple[ToolCall, ToolResult | None]]:
@@ -111,9 +127,8 @@ def _calls_in(state: State) -> Iterator[tuple[ToolCall, ToolResult | None]]:
 
 def _described(call: ToolCall, result: ToolResult | None, text: str | None, tool: Tool | None) -> dict[str, Any]:
     arguments = call.arguments if not result or result.made_with is None else result.made_with
-    with suppress(Exception):  # The tool may have changed since.
-        arguments = as_plain(validated_arguments(tool, arguments)) if tool else arguments
-    about = {"tool": (tool and tool.key) or call.name, "args": arguments, "ok": bool(result and result.outcome == "ok")}
+    taken = result.for_rules[0] if result and result.for_rules else as_taken(call.name, arguments, tool)
+    about = taken | {"ok": bool(result and result.outcome == "ok")}
     if text and result:
         text = text.removeprefix(edit_notice(result.made_with))
     if text and text[0] in "{[":

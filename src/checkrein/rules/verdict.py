@@ -43,6 +43,10 @@ async def objection_to(facts: Facts, rules: Sequence[Rule], run: RunContext, cal
             return Objection("deny", rule.condition, rule.reason or "A rule forbids it.")
         if applies:
             asks.append(Objection("ask", rule.condition, rule.reason or f"A rule asks about it ({rule.condition})."))
+    return all_of(asks)
+
+
+def all_of(asks: Sequence[Objection]) -> Objection | None:
     if not asks:
         return None
     return Objection("ask", "; ".join(it.rule for it in asks), " ".join(dict.fromkeys(it.reason for it in asks)))

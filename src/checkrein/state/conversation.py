@@ -103,7 +103,17 @@ class Conversation:
         notice = edit_notice(changed) if made and made.edited else ""
         text = notice + event.text
         text = text if event.cut_at is None else self._cut(event.call_id, text, len(notice) + event.cut_at)
-        self.add_result(ToolResult(event.call_id, event.name, text, event.outcome, event.media, made_with=changed))
+        self.add_result(
+            ToolResult(
+                event.call_id,
+                event.name,
+                text,
+                event.outcome,
+                event.media,
+                made_with=changed,
+                for_rules=event.for_rules,
+            )
+        )
 
     def add_result(self, result: ToolResult) -> None:
         del self.open_calls[result.call_id]

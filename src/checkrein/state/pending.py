@@ -73,11 +73,11 @@ class Waiting:
                 if isinstance(event, ApprovalDecided) and event.standing:
                     self.standing.add(event.standing)
             case ApprovalWithdrawn():
-                self.definitions[event.call_id] = event.definition
+                self.definitions[event.call_id] = event.definition or self.definitions.get(event.call_id, "")
                 self.decisions.pop(event.call_id, None)
                 self.resolutions.pop(event.call_id, None)
                 if event.call_id in self.asked:
-                    self.asked[event.call_id] = TOOL_CHANGED
+                    self.asked[event.call_id] = event.reason or TOOL_CHANGED
             case CallResolved():
                 self.resolutions[event.call_id] = event
             case ToolStarted():  # A person's permission to retry covers one attempt.

@@ -67,6 +67,8 @@ class State:
         self.started_calls: dict[str, e.ToolStarted] = {}
         self._in_flight_nested: dict[tuple[str, str], ToolCall] = {}
         """The calls of runs that a tool started, by run and call."""
+        self.remembered: set[str] = set()
+        """The calls whose results keep, for rules, the calls that were made within them."""
         self.remote_tasks: dict[str, str] = {}
         self.remote_contexts: dict[tuple[str, str], str] = {}
         """The `contextId` of each A2A agent and caller, in this run, its sub-agents and the chat's earlier sends."""
@@ -151,6 +153,8 @@ class State:
                 if event.outcome == "unknown":
                     self.calls.unknown |= {call_identity(call): call for call in self._as_edited([event.call_id])}
                 self.conversation.add_finished(event, self.started_calls.get(event.call_id))
+                if event.for_rules:
+                    self.remembered.add(event.call_id)
                 if event.outcome == "ok":
                     self.results[event.call_id] = event
                 if child := self.children.get(f"{self.started.run_id}/{event.call_id}"):
@@ -171,7 +175,8 @@ class State:
                     guarded=event.guarded,
                 )
             case e.HandedOff():
-                self.started = replace(self.started, handed_to=event.agent)
+                passed_on = dict.fromkeys(filter(None, [*self.started.handed_by, self.started.handed_to]))
+                self.started = replace(self.started, handed_to=event.agent, handed_by=tuple(passed_on))
                 self.withheld, self.denied = {}, {}  # These were the last agent's tools and servers.
                 self.turns_before_handoff, self.fallback, self.results, self.prepared = self.turns, 0, {}, None
             case e.FailedOver():

@@ -16,6 +16,7 @@ from .context import RunContext, current_run
 
 if TYPE_CHECKING:
     from ..state.recorder import Recorder
+    from ..state.state import State
 
 
 class Scope:
@@ -27,9 +28,11 @@ class Scope:
         self.is_recording = True
         self.had_effects = False
         """Whether a run that was started here has made a call that is not safe to repeat."""
+        self.states: list[State] = []
+        """Those of the runs that were started here and have ended."""
         self._call = call
         self._labels_read = frozenset[str]()
-        """Those of the runs that were started here and have ended."""
+        """The labels of those runs."""
         self._current = setting(current_run, replace(run, call=call, scope=self))
         self._pid = os.getpid()
         self._is_open = True
@@ -91,6 +94,7 @@ class Scope:
         try:
             yield
         finally:
+            self.states += [inner.state] * bool(inner.state.events)
             happened = (event.innermost for event in inner.state.events)
             self.had_effects |= any(isinstance(it, ToolStarted) and not it.idempotent for it in happened)
             with shared.purse.lock:

@@ -128,6 +128,10 @@ class RunStarted(Recorded, frozen=True):
     """The agent's `name`, or "" if it has none. None in a run that format 1 saved."""
     handed_to: str | None = None
     """The agent that a handoff has left the conversation with."""
+    handed_by: tuple[str, ...] = ()
+    """The agents that had the conversation after a handoff and passed it on. Their rules still hold."""
+    bound_by_caller: bool = False
+    """A tool of a run with rules or a budget started it, so it can go on only under those."""
     checks_prompt: bool = False
     """The agent has input guardrails."""
     checkpoint: Checkpoint | None = None
@@ -265,6 +269,8 @@ class ToolFinished(Recorded, frozen=True):
     media: tuple[Media, ...] = ()
     cut_at: int | None = None
     """How many characters the model saw, if not all."""
+    for_rules: tuple[dict[str, Any], ...] = ()
+    """If rules read `calls`: this call as its tool took it, and then the calls that other agents made within it."""
 
 
 class Labelled(Recorded, frozen=True):
@@ -368,11 +374,13 @@ class ApprovalDecided(Recorded, frozen=True):
 
 
 class ApprovalWithdrawn(Recorded, frozen=True):
-    """A waiting call's tool has changed, so a person must decide on the call again."""
+    """A waiting call's tool has changed, or a quota has filled up, so a person must decide on the call again."""
 
     call_id: str
     definition: str
-    """A digest of the tool as it is now."""
+    """A digest of the tool as it is now, if it has changed."""
+    reason: str = ""
+    """Otherwise, what a quota now has against the call."""
 
 
 class QuestionAsked(Recorded, frozen=True):

@@ -110,6 +110,8 @@ class ToolResult(_Part, tag="tool_result", frozen=True):
     """In a history: calls that other agents made on the way, and that may or may not have taken effect."""
     made_with: dict[str, Any] | None = None
     """The arguments that the call was made with, if a hook or a person changed the model's."""
+    for_rules: tuple[dict[str, Any], ...] = ()
+    """If rules read `calls`: this call as its tool took it, and then the calls that other agents made within it."""
 
 
 class HostedStep(_Part, tag="hosted", frozen=True):

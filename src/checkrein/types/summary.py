@@ -47,7 +47,14 @@ def summary_message(
     made = [pair for earlier in summaries_in(replaced) for pair in earlier.calls]
     for call, result in answered_calls(replaced) if keeps_calls else ():
         if result.outcome != "not_run":
-            outcome = ToolResult(call.id, call.name, "", result.outcome, made_with=result.made_with)
+            outcome = ToolResult(
+                call.id,
+                call.name,
+                "",
+                result.outcome,
+                made_with=result.made_with,
+                for_rules=tuple({key: it[key] for key in it if key != "result"} for it in result.for_rules),
+            )
             made.append((ToolCall(call.id, call.name, call.arguments), outcome))
     kept = msgspec.json.decode(msgspec.json.encode(Replaced(dict(replies), calls, tuple(made))))
     return Message("assistant", (Text("\n".join(lines), {_KEY: kept}),))
