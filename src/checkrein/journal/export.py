@@ -64,6 +64,7 @@ def read_export(path: Path) -> Export:
     refuse_newer(path, isinstance(data, dict) and data.get("version"), FORMAT_VERSION)
     with reading_export(path):
         events = [from_data(event) for event in data["events"]]
+        msgspec.json.encode(events)  # This refuses half of a surrogate pair, which a free-form field could hold.
         if not isinstance(events[0], RunStarted):
             raise ValueError("it does not begin with RunStarted")
         return Export(events, data.get("version"))

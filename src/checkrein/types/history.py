@@ -13,6 +13,7 @@ from .summary import summaries_in
 FORMAT_VERSION = 1
 INTERRUPTED = f"The call was interrupted. {UNKNOWN_OUTCOME}"
 
+_FREE_FORM = ("arguments", "opaque", "made_with", "for_rules", "unknown_calls")
 _PARTS_BY_ROLE = {
     "user": (Text, Media),
     "assistant": (Text, Thinking, ToolCall, Media, HostedStep),
@@ -51,7 +52,7 @@ def load_message(data: Mapping[str, Any] | Message, label: str = "The message") 
     try:
         message = msgspec.convert(fields, Message)
         for part in message.content:
-            for free in filter(None, [getattr(part, "arguments", None), getattr(part, "opaque", None)]):
+            for free in filter(None, [getattr(part, name, None) for name in _FREE_FORM]):
                 parse_json(msgspec.json.encode(free).decode())  # As strict as when a model sent it.
     except (ValueError, TypeError, RecursionError) as error:
         raise SetupError(f"{label} is not valid: {error}.") from None
